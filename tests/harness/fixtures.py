@@ -8,38 +8,14 @@ import json
 import os
 import subprocess
 import sys
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from harness.cache import CACHE, digest, fill_once, is_complete
+from harness.cache import CACHE
+from harness.fixture import Fixture
 
 PIP = [sys.executable, "-m", "pip"]
-
-
-@dataclass(frozen=True)
-class Fixture(ABC):
-    name: str
-    pins: tuple[str, ...]
-
-    @property
-    def _folder(self) -> Path:
-        return CACHE / f"{self.name}-{digest(self)}"
-
-    @property
-    def path(self) -> Path:
-        if not is_complete(self._folder):
-            raise FileNotFoundError(f"{self.name} is not in {CACHE}: scripts/test fetches it")
-        return self._folder
-
-    def fetch(self) -> None:
-        if not is_complete(self._folder):
-            print(f"Fetching {self.name}: {', '.join(self.pins)}", file=sys.stderr, flush=True)
-            fill_once(self._folder, self._download)
-
-    @abstractmethod
-    def _download(self, folder: Path) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""Files from elsewhere that tests load. Each set is fetched once, into the user's cache."""
+
+import sys
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.cache import CACHE, digest, fill_once, is_complete
+
+
+class Unavailable(Exception):
+    """A fixture cannot be had. The tests that need it are skipped, with this as the reason."""
+
+
+@dataclass(frozen=True)
+class Fixture(ABC):
+    name: str
+    pins: tuple[str, ...]
+
+    @property
+    def _folder(self) -> Path:
+        return CACHE / f"{self.name}-{digest(self)}"
+
+    @property
+    def _excuse(self) -> Path:
+        return self._folder.with_name(f"{self._folder.name}.unavailable")
+
+    @property
+    def path(self) -> Path:
+        if is_complete(self._folder):
+            return self._folder
+        if self._excuse.exists():
+            raise Unavailable(f"{self.name}: {self._excuse.read_text()}")
+        raise FileNotFoundError(f"{self.name} is not in {CACHE}: scripts/test fetches it")
+
+    def fetch(self) -> None:
+        if is_complete(self._folder):
+            return
+        print(f"Fetching {self.name}: {', '.join(self.pins)}", file=sys.stderr, flush=True)
+        self._excuse.unlink(missing_ok=True)
+        try:
+            fill_once(self._folder, self._download)
+        except Unavailable as excuse:
+            self._excuse.write_text(str(excuse))
+            print(f"WARNING: the tests on {self.name} will be skipped: {excuse}", file=sys.stderr)
+
+    @abstractmethod
+    def _download(self, folder: Path) -> None: ...
