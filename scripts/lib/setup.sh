@@ -13,11 +13,16 @@ done
 # Named after what it was made from, so that a changed pin or Python gets a new one.
 tools_id=$({ python3 -VV && cat scripts/lib/requirements.txt; } | sha256sum | cut -c1-12)
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/gpushim/tools-$tools_id
-if [[ ! -e $tools/complete ]]; then
-    echo "Installing the Python tools into $tools" >&2
-    python3 -m venv --clear "$tools"
-    "$tools/bin/python" -m pip install --quiet --requirement scripts/lib/requirements.txt
-    touch "$tools/complete"
-fi
+mkdir -p "${tools%/*}"
+# Two scripts may start at once, and the second would clear what the first is filling.
+{
+    flock 9
+    if [[ ! -e $tools/complete ]]; then
+        echo "Installing the Python tools into $tools" >&2
+        python3 -m venv --clear "$tools"
+        "$tools/bin/python" -m pip install --quiet --requirement scripts/lib/requirements.txt
+        touch "$tools/complete"
+    fi
+} 9>"$tools.lock"
 export PATH=$tools/bin:$PATH
 export PYTHONPATH=$PWD/tests
