@@ -14,7 +14,7 @@ from random import Random
 
 import pytest
 
-from harness import amd, fixtures
+from harness import amd, rocm
 from harness.amd import Gpu
 from harness.amd_sysroot import FIRST_RENDER_MINOR
 from harness.devices import list_gpus
@@ -156,7 +156,7 @@ class Release:
         return real
 
 
-@pytest.fixture(params=fixtures.HIP)
+@pytest.fixture(params=rocm.RELEASES)
 def release(request: pytest.FixtureRequest) -> Release:
     return Release(request.param, list_gpus(request.param), example("predict_hip"))
 

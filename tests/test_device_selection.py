@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness import amd, fixtures, hip_programs
+from harness import amd, hip_programs, rocm
 from harness.amd import GIB, MI50, MI100, RX6800, RX7900
 from harness.devices import list_gpus, listed, masks, masks_in
 from harness.process import run
@@ -50,7 +50,7 @@ def test_the_program_and_its_grandchild_get_the_list(shim, machine, settings, ex
         assert (listed(result, GPUS), said(result)) == (expected, [])
 
 
-@pytest.mark.parametrize("version", fixtures.HIP)
+@pytest.mark.parametrize("version", rocm.RELEASES)
 def test_it_narrows_what_the_masks_allow(shim, machine, version):
     setup = shim.on(devices="gfx908,gfx1100,0") + machine + masks(rocr="4,3,2,0", hip="2,0,1")
     result = run([list_gpus(version)], setup)

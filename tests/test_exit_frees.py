@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from harness import amd, compiler, fixtures, watch
+from harness import amd, compiler, rocm, watch
 from harness import shim as builds
 from harness.process import preload, run
 from harness.shim import said
 
-on_every_runtime = pytest.mark.parametrize("version", fixtures.HIP)
+on_every_runtime = pytest.mark.parametrize("version", rocm.RELEASES)
 # The program turns a hang into SIGALRM.
 FAULTS = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGALRM)
 

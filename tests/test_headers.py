@@ -10,7 +10,7 @@ from functools import cache
 
 import pytest
 
-from harness import declarations, fixtures, headers, hip_programs, miopen
+from harness import declarations, fixtures, headers, hip_programs, miopen, rocm
 from harness.cache import ROOT
 from harness.declarations import Constant, Function
 
@@ -115,7 +115,7 @@ def assert_hip_is_dated_rightly(release, names):
     assert first_exports.keys() & names == expected
 
 
-@pytest.mark.parametrize("version", fixtures.HIP)
+@pytest.mark.parametrize("version", rocm.RELEASES)
 def test_the_exports_that_date_hip_are_in_the_right_libraries(version):
     command = ["nm", "--dynamic", "--defined-only", hip_programs.runtime(version)]
     exports = re.findall(r" T (\w+)", subprocess.check_output(command, text=True))

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from harness import allocators, amd, fixtures, hip_bundles, hip_programs
+from harness import allocators, amd, hip_bundles, hip_programs, rocm
 from harness.amd import IGPU, MI100, RX6800
 from harness.process import run, variables
 from harness.shim import said
@@ -14,7 +14,7 @@ CODE = [RX6800.arch, MI100.arch]
 FIRST = [IGPU, RX6800, RX6800.twin(0x04)]
 LAST = [RX6800, RX6800.twin(0x04), IGPU]
 
-each_release = pytest.mark.parametrize("version", fixtures.HIP)
+each_release = pytest.mark.parametrize("version", rocm.RELEASES)
 
 
 def every_gpu(version, code=CODE):
@@ -24,7 +24,7 @@ def every_gpu(version, code=CODE):
 def steps(version, *words):
     plugin = hip_programs.plugin("every_gpu", version, CODE)
     places = {"hip": hip_programs.runtime(version), "plugin": plugin}
-    return [hip_programs.host("start_up"), *(word.format(**places) for word in words)]
+    return [hip_programs.host("start_up", version), *(word.format(**places) for word in words)]
 
 
 def outcomes(result):

@@ -30,7 +30,7 @@ def steps(*words, version="6.0.2"):
         "hip": hip_programs.runtime(version),
         "plugin": hip_programs.plugin("every_gpu", version, CODE),
     }
-    return [hip_programs.host("start_up"), *(word.format(**places) for word in words)]
+    return [hip_programs.host("start_up", version), *(word.format(**places) for word in words)]
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import amd, fixtures, nvidia
+from harness import amd, nvidia, rocm
 from harness.amd import RX6800, RX7900
 from harness.devices import list_gpus, listed, masks, masks_in
 from harness.process import run, variables
@@ -24,7 +24,7 @@ def machine(tmp_path):
     return amd.kernel_machine(tmp_path / "machine", GPUS)
 
 
-@pytest.mark.parametrize("version", fixtures.HIP)
+@pytest.mark.parametrize("version", rocm.RELEASES)
 @pytest.mark.parametrize("fix", FAULTS)
 def test_no_gpu_becomes_the_ones_that_were_meant(shim, machine, reports, fix, version):
     fault, meant = FAULTS[fix]

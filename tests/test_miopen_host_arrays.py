@@ -4,14 +4,14 @@ from signal import SIGSEGV
 
 import pytest
 
-from harness import fixtures, miopen
+from harness import miopen, rocm
 from harness.process import run
 from harness.shim import said
 
 FIX = "miopen-host-arrays"
 RIGHT = "losses 712 8 93456"
 
-every_hip = pytest.mark.parametrize("ctc_loss", fixtures.HIP, indirect=True)
+every_hip = pytest.mark.parametrize("ctc_loss", rocm.RELEASES, indirect=True)
 
 
 @pytest.fixture

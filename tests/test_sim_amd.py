@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness import amd, compiler, fixtures, hip_bundles, hip_programs, shim
+from harness import amd, compiler, hip_bundles, hip_programs, rocm, shim
 from harness.amd import IGPU, MI50, MI100, MI210, RX6800, RX7900
 from harness.process import Result, preload, run, variables
 
-on_every_runtime = pytest.mark.parametrize("version", fixtures.HIP)
+on_every_runtime = pytest.mark.parametrize("version", rocm.RELEASES)
 on_both_simulators = pytest.mark.parametrize("simulate", [amd.machine, amd.kernel_machine])
 
 
@@ -40,7 +40,8 @@ def test_destroying_a_queue_waits_for_the_handlers_as_rocr_does(version, tmp_pat
     # Freed memory is poisoned, or a use of it would often go unpunished.
     poison = variables(MALLOC_PERTURB_=165, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
     machine = preload(slow) + poison + amd.machine(tmp_path, [RX6800])
-    probe = [shim.build("shipped").command, "probe-child", "hip", hip_programs.runtime(version)]
+    command = [*rocm.launcher(version), shim.build("shipped").command]
+    probe = [*command, "probe-child", "hip", hip_programs.runtime(version)]
     run(probe, machine).ok()
     racy = (run(probe, machine, variables(SIM_HSA_RACY_EXIT=1)).status for _ in range(3))
     assert (-signal.SIGSEGV in racy) == (version == "6.3.3")

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from harness import amd, compiler, cuda, fixtures, hip_programs
+from harness import amd, compiler, cuda, hip_programs, rocm
 from harness.cache import TESTS
 from harness.process import Setup
 
 SOURCES = TESTS / "programs" / "allocator"
 
-HIP = tuple(f"hip-{version}" for version in fixtures.HIP)
+HIP = tuple(f"hip-{version}" for version in rocm.RELEASES)
 # A static runtime reaches only the driver's functions, through cuGetProcAddress.
 CUDA = ("cuda-11", "cuda-13", "cuda-13-per-thread", "cuda-12-static", "cuda-13-static-per-thread")
 

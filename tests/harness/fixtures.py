@@ -13,6 +13,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from harness.cache import CACHE
+from harness.debian import LIBRARIES, Debian
 from harness.fixture import Fixture
 
 PIP = [sys.executable, "-m", "pip"]
@@ -102,6 +103,42 @@ HIP = {
     )
     for version in ("6.0.2", "6.1.0", "6.3.3")
 }
+
+# A release moves from the last of these suites to the first, and then out of Debian.
+_MOVING_SUITES = ("forky", "sid", "experimental")
+
+
+def _with_all_it_loads(
+    name: str,
+    *pins: str,
+    suites: tuple[str, ...] = _MOVING_SUITES,
+    brings: tuple[str, ...] = (),
+    files: tuple[str, ...] = (),
+) -> Debian:
+    return Debian(
+        name,
+        pins,
+        suites,
+        dependencies=True,
+        brings=brings,
+        left_out=("libc-gconv-*", "libmiopen-tests-data"),
+        files=(f"{LIBRARIES}/*.so", f"{LIBRARIES}/*.so.*", *files),
+    )
+
+
+# The releases that conda-forge lacks, each with its ROCr, comgr and glibc: see harness/rocm.py.
+DEBIAN_HIP = {
+    "5.7.1": _with_all_it_loads("hip-5.7.1", "libamdhip64-5=5.7.1", suites=("trixie",)),
+    "6.4.3": _with_all_it_loads("hip-6.4.3", "libamdhip64-6=6.4"),
+    "7.2.4": _with_all_it_loads("hip-7.2.4", "libamdhip64-7=7.2"),
+}
+LLAMA_CPP = _with_all_it_loads(
+    "llama.cpp",
+    *("llama.cpp-tools", "libggml0-backend-hip"),
+    brings=("libamdhip64-6=6.4",),
+    files=("usr/bin/llama-*", "*/rocblas/*gfx1100*"),
+)
+MIOPEN = _with_all_it_loads("miopen", "libmiopen1=7.2", files=("usr/lib/llvm-*/lib/clang/*",))
 
 # include/hip. The runtime packages have no headers; Triton's wheels carry AMD's.
 HIP_HEADERS = {

@@ -6,7 +6,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import compiler, fixtures
+from harness import compiler, fixtures, rocm
 from harness.cache import digest, fill_once
 from harness.compiler import Flag
 from harness.hip_bundles import SOURCES, bundle, entries
@@ -15,7 +15,7 @@ Code = Sequence[str] | bytes
 
 
 def runtime(version: str) -> Path:
-    return fixtures.HIP[version].path / "lib/libamdhip64.so"
+    return rocm.library(version, "libamdhip64")
 
 
 def program(name: str, version: str, code: Code = (), *flags: Flag) -> Path:
@@ -31,9 +31,10 @@ def plugin(name: str, version: str, code: Code = (), *flags: Flag) -> Path:
     )
 
 
-def host(name: str) -> Path:
+def host(name: str, version: str = "6.3.3") -> Path:
     """An executable from `name`.c that is not linked to HIP, and loads it later."""
-    return compiler.program(name, [SOURCES / f"{name}.c"], *_header_flags(), "-ldl")
+    flags = [*_header_flags(), *rocm.glibc_flags(version)]
+    return compiler.program(name, [SOURCES / f"{name}.c"], *flags)
 
 
 def _header_flags() -> list[Flag]:
@@ -44,4 +45,4 @@ def hip_flags(version: str, code: Code) -> list[Flag]:
     contents = code if isinstance(code, bytes) else bundle(entries(code))
     folder = compiler.BUILDS / f"bundle-{digest(contents)}"
     fill_once(folder, lambda folder: (folder / "bundle").write_bytes(contents))
-    return [*_header_flags(), f'-DBUNDLE="{folder}/bundle"', *compiler.link_to(runtime(version))]
+    return [*_header_flags(), f'-DBUNDLE="{folder}/bundle"', *rocm.link_flags(version)]

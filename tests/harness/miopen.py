@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from harness import amd, compiler, fixtures, hip_programs
+from harness import amd, compiler, fixtures, rocm
 from harness.cache import TESTS
 from harness.compiler import Flag
 from harness.headers import Headers
@@ -27,7 +27,7 @@ def machine(folder: Path) -> Setup:
 
 @cache
 def program(hip: str) -> Path:
-    flags = (*_hip_headers(), *compiler.link_to(hip_programs.runtime(hip)))
+    flags = (*_hip_headers(), *rocm.link_flags(hip))
     library = compiler.library("libMIOpen.so.1", [_SIM / "miopen/miopen.c"], *flags)
     source = TESTS / "programs/miopen/ctc_loss.c"
     return compiler.program("ctc_loss", [source], *compiler.link_to(library), *flags, "-ldl")

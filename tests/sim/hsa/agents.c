@@ -4,6 +4,9 @@
 
 #include "machine.h"
 
+// Newer than the headers that this is built with.
+enum { AGENT_INFO_SCRATCH_LIMIT_MAX = 0xA116 };
+
 // Attributes that are arrays, as types that can be assigned.
 typedef struct { uint16_t size[3]; } WorkgroupDimensions;
 typedef struct { uint32_t level[4]; } CacheSizes;
@@ -29,6 +32,12 @@ hsa_status_t hsa_status_string(hsa_status_t status, const char **text) {
     static _Thread_local char buffer[32];
     snprintf(buffer, sizeof buffer, "HSA status %#x", status);
     *text = buffer;
+    return HSA_STATUS_SUCCESS;
+}
+
+// The simulated hardware has no events to tell of: it dies at a fault.
+hsa_status_t hsa_amd_register_system_event_handler(hsa_amd_system_event_callback_t handler,
+                                                   void *data) {
     return HSA_STATUS_SUCCESS;
 }
 
@@ -85,6 +94,7 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t handle, hsa_agent_info_t attribute, 
     case HSA_AMD_AGENT_INFO_NUM_SDMA_ENG: return ANSWER(uint32_t, 2);
     case HSA_AMD_AGENT_INFO_NUM_XCC: return ANSWER(uint32_t, 1);
     case HSA_AMD_AGENT_INFO_TIMESTAMP_FREQUENCY: return ANSWER(uint64_t, TICKS_PER_SECOND);
+    case AGENT_INFO_SCRATCH_LIMIT_MAX: return ANSWER(uint64_t, 1 << 30);
     case HSA_AMD_AGENT_INFO_COOPERATIVE_QUEUES:
     case HSA_AMD_AGENT_INFO_SVM_DIRECT_HOST_ACCESS: return ANSWER(bool, false);
     case HSA_AMD_AGENT_INFO_HDP_FLUSH:

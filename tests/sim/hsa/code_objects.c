@@ -44,10 +44,15 @@ static bool runs_on(Value metadata, const Agent *gpu) {
     return true;
 }
 
+static char *text_of(Value map, const char *key) {
+    Value string = msgpack_field(map, key);
+    char *text = allocate(string.number + 1);
+    msgpack_text(string, text, string.number + 1);
+    return text;
+}
+
 static Kernel read_kernel(Value description, const Agent *gpu) {
-    Kernel kernel = {.gpu = gpu};
-    msgpack_text(msgpack_field(description, ".name"), kernel.name, sizeof kernel.name);
-    msgpack_text(msgpack_field(description, ".symbol"), kernel.symbol, sizeof kernel.symbol);
+    Kernel kernel = {gpu, text_of(description, ".name"), text_of(description, ".symbol"), 0, {}};
 
     Value arguments = msgpack_field(description, ".args");
     for (size_t i = 0; i < arguments.number; i++) {
@@ -55,10 +60,10 @@ static Kernel read_kernel(Value description, const Agent *gpu) {
         char kind[sizeof "hidden"];
         msgpack_text(msgpack_field(argument, ".value_kind"), kind, sizeof kind);
         if (strcmp(kind, "hidden") == 0) break;
-        if (i == MAX_ARGUMENTS) die("%s has too many arguments", kernel.name);
+        kernel.argument_count++;
+        if (i >= MAX_ARGUMENTS) continue;
         kernel.arguments[i].offset = msgpack_field(argument, ".offset").number;
         kernel.arguments[i].size = msgpack_field(argument, ".size").number;
-        kernel.argument_count++;
     }
     return kernel;
 }

@@ -8,9 +8,9 @@ enum { MAX_ARGUMENTS = 16 };
 // A dispatch packet's kernel_object is the address of one of these.
 typedef struct {
     const Agent *gpu;
-    char name[128], symbol[128];
+    char *name, *symbol;
     size_t argument_count;  // those in the source, without the hidden ones that HIP appends
     struct {
         size_t offset, size;
-    } arguments[MAX_ARGUMENTS];
+    } arguments[MAX_ARGUMENTS];  // the first ones: no kernel that is imitated has more
 } Kernel;

@@ -53,3 +53,9 @@ hsa_status_t hsa_amd_memory_copy_engine_status(hsa_agent_t target_agent, hsa_age
     *idle_engines = HSA_AMD_SDMA_ENGINE_0 | HSA_AMD_SDMA_ENGINE_1;
     return HSA_STATUS_SUCCESS;
 }
+
+hsa_status_t hsa_amd_memory_get_preferred_copy_engine(hsa_agent_t target_agent,
+                                                      hsa_agent_t source_agent, uint32_t *engines) {
+    *engines = 0;
+    return HSA_STATUS_SUCCESS;
+}

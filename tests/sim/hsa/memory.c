@@ -1,12 +1,9 @@
 #include "memory.h"
 
 #include <search.h>
-#include <sys/mman.h>
+#include <stdatomic.h>
 
 #include "pools.h"
-
-// Pages cost nothing until they are written, so a test can fill a GPU larger than the host.
-enum { UNBACKED = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE };
 
 typedef struct {
     uintptr_t start;
@@ -49,6 +46,13 @@ void *touch(const char *who, uintptr_t address, size_t size) {
     return pointer;
 }
 
+bool charge(Agent *owner, size_t size) {
+    size_t used = owner->memory_used;
+    while (size <= owner->memory_size - used)
+        if (atomic_compare_exchange_weak(&owner->memory_used, &used, used + size)) return true;
+    return false;
+}
+
 hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t handle, size_t size, uint32_t flags,
                                           void **pointer) {
     if (!handle.handle) return (hsa_status_t)HSA_STATUS_ERROR_INVALID_MEMORY_POOL;
@@ -58,14 +62,13 @@ hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t handle, size_t s
     size = (size + GRANULE - 1) / GRANULE * GRANULE;
 
     pthread_mutex_lock(&lock);
-    bool fits = size <= pool.owner->memory_size - pool.owner->memory_used;
+    bool fits = charge(pool.owner, size);
     if (fits) {
         *pointer = mmap(NULL, size, PROT_READ | PROT_WRITE, UNBACKED, -1, 0);
         if (*pointer == MAP_FAILED) die("cannot map %zu bytes: %m", size);
         Block *block = allocate(sizeof *block);
         *block = (Block){.start = (uintptr_t)*pointer, .size = size, .pool = pool};
         tsearch(block, &blocks, compare_ranges);
-        pool.owner->memory_used += size;
     }
     pthread_mutex_unlock(&lock);
     return fits ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_OUT_OF_RESOURCES;
