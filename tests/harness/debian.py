@@ -35,6 +35,9 @@ class Debian(Fixture):
         with TemporaryDirectory() as scratch:
             for package in self._download_packages(_apt(self.suites), Path(scratch)):
                 self._unpack(package, folder)
+        if self.dependencies:
+            # LLVM's RUNPATH is $ORIGIN/../lib, and a RUNPATH hides the program's RPATH.
+            (folder / "usr/lib/lib").symlink_to(Path(LIBRARIES).name)
 
     def _download_packages(self, apt: "_Apt", scratch: Path) -> list[Path]:
         names = [pin.partition("=")[0] for pin in self.pins]

@@ -248,6 +248,9 @@ RUST_FOR_MACOS = Conda(
 
 ALL: tuple[Fixture, ...] = (
     *HIP.values(),
+    *DEBIAN_HIP.values(),
+    LLAMA_CPP,
+    MIOPEN,
     *HIP_HEADERS.values(),
     *CUDA.values(),
     CTRANSLATE2,
