@@ -28,7 +28,7 @@ def test_the_contract_holds(shim, scenario, target):
     names = "device order capture either_free edges legacy"
     source, *vendors = scenario(names).ok().lines
     assert source == "pool"
-    assert "Success" in vendors[-1] or target in HIP[:2], "only old HIPs lack the legacy stream"
+    assert "Success" in vendors[-1] or target in HIP[:3], "only old HIPs lack the legacy stream"
     result = scenario(names, shim.on(allocator="stateless")).ok()
     assert (result.lines, result.stderr) == (["plain", *vendors], "")
 

@@ -27,6 +27,16 @@ const NO_VM_HEAP: &CStr = c"DEBUG_HIP_MEM_POOL_VMHEAP=0";
 static SUSPECTED: AtomicBool = AtomicBool::new(false);
 /// Whether it has started with such a GPU visible.
 static CONFIRMED: AtomicBool = AtomicBool::new(false);
+/// Whether it has started with the old heap because of us.
+static HEAP_TURNED_OFF: AtomicBool = AtomicBool::new(false);
+
+pub fn may_act() -> bool {
+    SUSPECTED.load(Relaxed)
+}
+
+pub fn has_turned_heap_off() -> bool {
+    HEAP_TURNED_OFF.load(Relaxed)
+}
 
 pub struct HipPoolCorruption;
 
@@ -38,19 +48,16 @@ impl Cure for HipPoolCorruption {
             return Ok(());
         }
         SUSPECTED.store(true, Relaxed);
-        let users_own = || faults::hip_switch(VM_HEAP, &environment::variable).is_some();
-        let wish = move || {
-            (decide(runtime, machine).0 == FixState::Applied && !users_own()).then_some(NO_VM_HEAP)
-        };
+        let wish = move || turns_heap_off(runtime, machine).then_some(NO_VM_HEAP);
         let hooked = hip_environment::add(runtime, wish)
             .and_then(|()| hip_start::listen(runtime, move || announce(runtime, machine)));
         // HIP 7 can be built to open ROCr by itself, and then we cannot see it start. Silently
         // wrong results are worse than a variable that children inherit, decided a little early.
         if hooked.is_err() {
-            if wish().is_some() {
+            announce(runtime, machine);
+            if has_turned_heap_off() {
                 environment::set(VM_HEAP, "0");
             }
-            announce(runtime, machine);
         }
         Ok(())
     }
@@ -76,7 +83,13 @@ fn decide(runtime: &Runtime, machine: Machine) -> (FixState, String) {
     (settings().decide(FIX, runtime.release, !names.is_empty()), names)
 }
 
+fn turns_heap_off(runtime: &Runtime, machine: Machine) -> bool {
+    let users_own = faults::hip_switch(VM_HEAP, &environment::variable);
+    decide(runtime, machine).0 == FixState::Applied && users_own.is_none()
+}
+
 fn announce(runtime: &Runtime, machine: Machine) {
+    HEAP_TURNED_OFF.fetch_or(turns_heap_off(runtime, machine), Relaxed);
     let (state, names) = decide(runtime, machine);
     CONFIRMED.fetch_or(state == FixState::Applied, Relaxed);
     if state.is_wanted() && names.is_empty() {

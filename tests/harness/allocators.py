@@ -17,7 +17,7 @@ CUDA = ("cuda-11", "cuda-13", "cuda-13-per-thread", "cuda-12-static", "cuda-13-s
 def program(name: str, target: str) -> Path:
     vendor, version, *options = target.split("-")
     if vendor == "hip":
-        flags = hip_programs.hip_flags(version, [amd.MI100.arch])
+        flags = hip_programs.hip_flags(version, [amd.MI100.arch, amd.RX6800.arch])
     else:
         linkage: cuda.Runtime = "static" if "static" in options else "shared"
         flags = cuda.client_flags(int(version), linkage, libcuda=True)
@@ -25,9 +25,9 @@ def program(name: str, target: str) -> Path:
     return compiler.program(name, [SOURCES / f"{name}.c"], *flags)
 
 
-def machine(folder: Path, target: str) -> Setup:
+def machine(folder: Path, target: str, amd_gpu: amd.Gpu = amd.MI100) -> Setup:
     """Two GPUs of 4 GiB. On CUDA a plain free does not wait, since NVIDIA does not promise it."""
     if target in HIP:
-        gpu = replace(amd.MI100, memory=4 * amd.GIB)
+        gpu = replace(amd_gpu, memory=4 * amd.GIB)
         return amd.machine(folder / "machine", [gpu, gpu.twin(0x44)])
     return cuda.machine([cuda.Gpu(), cuda.Gpu()], free_waits=False)

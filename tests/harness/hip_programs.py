@@ -45,4 +45,5 @@ def hip_flags(version: str, code: Code) -> list[Flag]:
     contents = code if isinstance(code, bytes) else bundle(entries(code))
     folder = compiler.BUILDS / f"bundle-{digest(contents)}"
     fill_once(folder, lambda folder: (folder / "bundle").write_bytes(contents))
-    return [*_header_flags(), f'-DBUNDLE="{folder}/bundle"', *rocm.link_flags(version)]
+    defined = [f'-DBUNDLE="{folder}/bundle"', f"-DRUNTIME_MAJOR={version.partition('.')[0]}"]
+    return [*_header_flags(), *defined, *rocm.link_flags(version)]

@@ -1,8 +1,10 @@
 //! Whether a machine and a program meet a fault, given a release that has it.
 
-use crate::Version;
+use gpushim_abi::Api;
+
 use crate::amd::{Isa, Lookup, Processor};
 use crate::settings::tidy;
+use crate::{Release, Version};
 
 /// The variable that makes HIP 6.0 take the unbundler that does not crash.
 pub const UNBUNDLER: &str = "HIP_USE_RUNTIME_UNBUNDLER";
@@ -58,6 +60,17 @@ pub fn missing_code_spreads(hip: Version, gpus: &[Isa], code: &[Isa]) -> bool {
 
 /// The variable that turns off the heap to which the pool's corruption has been traced.
 pub const VM_HEAP: &str = "DEBUG_HIP_MEM_POOL_VMHEAP";
+
+/// Whether this is a HIP whose pools use that heap by default, and the old one on request.
+#[inline]
+pub fn has_two_heaps(release: Release) -> bool {
+    release.api == Api::Hip && release.version >= Some(Version::new(7, 2))
+}
+
+/// Whether such a HIP, started with `env`, uses that heap.
+pub fn vm_heap_is_on(env: Lookup) -> bool {
+    [VM_HEAP, "AMD_DIRECT_DISPATCH"].iter().all(|name| hip_switch(name, env) != Some(false))
+}
 
 /// `hip-pool-corruption`: the Radeon families on which it has been reported.
 pub fn pool_corrupts(gpu: Processor) -> bool {

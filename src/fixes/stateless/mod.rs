@@ -4,14 +4,12 @@
 //! The vendors let either free take either kind of block, so whatever we cannot serve exactly goes
 //! to the vendor: graph capture, special pools, and arguments that are its business to refuse.
 
-mod pools;
-
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Stream;
 use gpushim_abi::{Api, Function, Role};
 use gpushim_plan::settings::{Allocator, Mode};
 
-use super::support::vendor_pool;
+use super::support::{pools, vendor_pool};
 use crate::host::log::{info, warn};
 use crate::host::{environment, settings};
 use crate::vendor::{Call, Handler, Hook, Memory, Runtime};

@@ -3,6 +3,7 @@
 pub mod amd;
 pub mod hip_environment;
 pub mod hip_start;
+pub mod pools;
 pub mod python;
 pub mod vendor_pool;
 

@@ -2,6 +2,7 @@
 
 use gpushim_abi::constants::{NOT_SUPPORTED, OUT_OF_MEMORY, SUCCESS};
 use gpushim_abi::types::Status;
+use gpushim_plan::faults;
 
 use crate::fixes::{hip_pool_retry, pool_unsupported};
 use crate::vendor::{Call, Memory};
@@ -11,9 +12,11 @@ pub extern "C-unwind" fn allocate(call: &Call) -> usize {
     if let Some(result) = pool_unsupported::serve_if_known(call) {
         return result;
     }
-    let result = call.forward();
+    let has_two_heaps = faults::has_two_heaps(call.route().runtime.release);
+    let result = if has_two_heaps { hip_pool_retry::allocate(call) } else { call.forward() };
     match Call::status(result) {
         NOT_SUPPORTED => pool_unsupported::rescue(call).unwrap_or(result),
+        _ if has_two_heaps => result,
         OUT_OF_MEMORY => hip_pool_retry::rescue(call).unwrap_or(result),
         // HIP 6.0's `hipMallocFromPoolAsync` reports no error, and gives no block.
         SUCCESS if call.allocated() == 0 && call.word(1) != 0 => {
@@ -26,7 +29,8 @@ pub extern "C-unwind" fn allocate(call: &Call) -> usize {
 #[inline(never)]
 pub extern "C-unwind" fn free(call: &Call) -> usize {
     pool_unsupported::serve_if_known(call).unwrap_or_else(|| {
-        let result = call.forward();
+        let has_two_heaps = faults::has_two_heaps(call.route().runtime.release);
+        let result = if has_two_heaps { hip_pool_retry::free(call) } else { call.forward() };
         let refused = Call::status(result) == NOT_SUPPORTED;
         refused.then(|| pool_unsupported::rescue(call)).flatten().unwrap_or(result)
     })

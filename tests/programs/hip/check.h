@@ -4,6 +4,15 @@
 #include <err.h>
 #include <hip/hip_runtime_api.h>
 
+// The headers are HIP 6's, which gave the properties a new layout and a new name.
+#if RUNTIME_MAJOR == 5
+#include <hip/hip_deprecated.h>
+#undef hipDeviceProp_t
+#undef hipGetDeviceProperties
+#define hipDeviceProp_t hipDeviceProp_tR0000
+hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int device);
+#endif
+
 #define CHECK(call)                                                                 \
     do {                                                                            \
         hipError_t error_ = (call);                                                 \

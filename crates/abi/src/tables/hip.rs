@@ -129,6 +129,8 @@ macro_rules! hip_table {
         Helper hipGetLastError();
         Helper hipPeekAtLastError();
         Helper hipStreamIsCapturing(stream: Stream, status: *mut c_int);
+        Helper hipStreamQuery(stream: Stream);
+        Helper hipStreamGetId(stream: Stream, id: *mut u64);
         Helper hipStreamGetDevice(stream: Stream, device: *mut c_int);
         Helper hipThreadExchangeStreamCaptureMode(mode: *mut c_int);
         Helper hipDeviceGetMemPool(pool: *mut Opaque, device: c_int);

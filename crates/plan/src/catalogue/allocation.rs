@@ -7,27 +7,40 @@ use crate::Version;
 
 pub const POOL_RETRY: Row = Row {
     name: "hip-pool-retry",
-    summary: "a false out-of-memory from the stream-ordered pool is trimmed and retried",
-    symptom: "`hipMallocAsync` runs out of memory on a GPU that is nearly empty.",
-    applies_to: "HIP 5.2 to 6.4, after an out-of-memory that the pool's idle bytes could cover, \
-                 outside graph capture.",
-    targets: &[Target {
-        api: Api::Hip,
-        faulty: Version::new(5, 2)..Version::new(7, 0),
-        harmful_from: None,
-    }],
-    action: "trim the pool and try once more",
-    limits: "It waits at most two seconds for earlier frees to take effect, and then returns the \
-             error. It trims only the pool that failed.",
-    upstream: "Reported fixed in HIP 7.0.",
+    summary: "HIP's stream-ordered pool runs out of memory only when the GPU has, and survives it",
+    symptom: "`hipMallocAsync` runs out of memory on a GPU that is nearly empty. On HIP 7.2 the \
+              failed call keeps all free memory, the exit aborts with \"double free detected\", \
+              and the first call can deadlock with a thread that waits for an event.",
+    applies_to: "HIP 5.2 to 6.4, and 7.2 and later, outside graph capture. On the old heap it \
+                 acts after an out-of-memory that the pool's idle bytes could cover. On 7.2's \
+                 virtual-memory heap it acts before a request that exceeds the free memory.",
+    targets: &[
+        Target {
+            api: Api::Hip,
+            faulty: Version::new(5, 2)..Version::new(7, 0),
+            harmful_from: None,
+        },
+        Target { api: Api::Hip, faulty: Version::new(7, 2)..Version::NEVER, harmful_from: None },
+    ],
+    action: "trim the pool to make room, and refuse only what cannot fit",
+    limits: "It waits at most two seconds for earlier frees to take effect. It trims the pool \
+             that is asked and, on the old heap, the device's current and default pools. On the \
+             virtual-memory heap, a request that HIP might be able to serve always reaches it, \
+             so the leak remains possible: when the pool's idle memory lies in the wrong place \
+             and cannot be trimmed, or when another process or a plain allocation takes the \
+             memory at that moment.",
+    upstream: "Reported fixed in HIP 7.0, but 7.2.4 has it. 7.0 and 7.1 are untested and left \
+               alone.",
     links: &[
         "https://github.com/ROCm/hip/issues/3775",
         "https://github.com/kokkos/kokkos/issues/8008",
+        "https://github.com/ROCm/rocm-systems/issues/11642",
+        "https://github.com/ROCm/rocm-systems/issues/10529",
     ],
     evidence: &[Evidence {
         vendor: "AMD",
         grade: Grade::Reproduced,
-        seen_on: "HIP 6.0.2, 6.1.0 and 6.3.3",
+        seen_on: "HIP 5.7.1, 6.0.2, 6.1.0, 6.3.3, 6.4.3 and 7.2.4",
     }],
 };
 
@@ -46,7 +59,8 @@ pub const POOL_CORRUPTION: Row = Row {
     action: "default DEBUG_HIP_MEM_POOL_VMHEAP to 0, and CTranslate2's allocator to cub_caching",
     limits: "Your own value of either variable stands. If HIP is a build that opens ROCr by \
              itself, the choice is made when it loads, and child processes inherit the first \
-             variable. HIP's older heap holds on to more memory. On gfx1030, \
+             variable. HIP's older heap wastes up to an eighth of each block that it reuses; where \
+             that fails a request, a line says so. On gfx1030, \
              only the CTranslate2 half is confirmed by a report. `cub_caching` belongs to a thread: \
              if the one that loaded a model ends before the model is released, set \
              `CT2_CUDA_ALLOCATOR=simple`.",
@@ -58,7 +72,7 @@ pub const POOL_CORRUPTION: Row = Row {
     evidence: &[Evidence {
         vendor: "AMD",
         grade: Grade::Modelled,
-        seen_on: "a stand-in for HIP 7.2",
+        seen_on: "a stand-in for HIP 7.2; the real 7.2.4 is seen to change its heap",
     }],
 };
 

@@ -10,22 +10,21 @@ pub const FREES: Row = Row {
     summary: "a free that races the runtime's shutdown no longer crashes the exit",
     symptom: "The program finishes its work and then segfaults or hangs as it exits, because \
               another thread is still freeing GPU memory.",
-    applies_to: "HIP 6, when another thread frees or destroys something while HIP shuts down.",
+    applies_to: "HIP 5.7 and later, when another thread frees or destroys something while HIP shuts down.",
     targets: &[Target {
         api: Api::Hip,
-        faulty: Version::new(6, 0)..Version::new(7, 0),
+        faulty: Version::new(5, 7)..Version::NEVER,
         harmful_from: None,
     }],
     action: "let other threads' frees in flight finish, and skip their later ones",
     limits: "It waits two seconds at most. A skipped call reports success. The exiting thread's \
              calls always go through. `hipSetDevice` is skipped too, as it often precedes a free. \
              Any other HIP call during the shutdown can still crash it.",
-    upstream: "Not fixed in HIP 6.3.3. HIP 7 is untested and left alone; `+exit-frees` applies \
-               it there.",
+    upstream: "Not fixed in HIP 7.2.4.",
     links: &["https://github.com/ROCm/rocm-systems/pull/3004"],
     evidence: &[Evidence {
         vendor: "AMD",
         grade: Grade::Reproduced,
-        seen_on: "HIP 6.0.2, 6.1.0 and 6.3.3",
+        seen_on: "HIP 5.7.1, 6.0.2, 6.1.0, 6.3.3, 6.4.3 and 7.2.4",
     }],
 };

@@ -1,9 +1,7 @@
-//! Which pools a plain allocation can stand in for.
-//!
-//! Not one whose memory can be exported, is open to other devices, is capped or lies elsewhere. The
-//! vendors cannot be asked most of that, so we note what the program does to its pools.
+//! What kind of pool a handle is. The vendors cannot be asked, so we note what the program does.
 
 use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::slice;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -17,8 +15,11 @@ use crate::vendor::{Call, Memory};
 
 #[derive(Default)]
 struct Pool {
-    /// Where its memory is, if the program created it with nothing special.
-    plain_at: Option<Location>,
+    /// Where its memory is, if the program created it.
+    created_at: Option<Location>,
+    /// Whether it was created with nothing special.
+    is_plain: bool,
+    is_exportable: bool,
     open_to: Vec<Location>,
 }
 
@@ -28,7 +29,18 @@ static POOLS: Shared<BTreeMap<usize, Pool>> = Shared::new(BTreeMap::new());
 /// Most programs never touch a pool, and need not ask which one is current.
 static ANY_NOTED: AtomicBool = AtomicBool::new(false);
 
-/// Whether `pool`, or else the current one, is ordinary memory of `stream`'s device.
+/// The device of a pool that the program created.
+pub fn device_of(pool: usize) -> Option<c_int> {
+    let location = POOLS.with(|pools| pools.get(&pool)?.created_at)?;
+    (location.kind == ON_DEVICE).then_some(location.id)
+}
+
+pub fn is_exportable(pool: usize) -> bool {
+    ANY_NOTED.load(Acquire) && POOLS.with(|pools| pools.get(&pool).is_some_and(|p| p.is_exportable))
+}
+
+/// Whether a plain allocation can stand in for `pool`, or else the current one. Not if its memory
+/// can be exported, is open to other devices, is capped or lies elsewhere than `stream`.
 #[inline(always)]
 pub fn is_plain(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
     (pool.is_none() && !ANY_NOTED.load(Acquire)) || look_up(memory, stream, pool)
@@ -45,7 +57,7 @@ fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
     let (handle, here) = (pool.unwrap_or(current), Location { kind: ON_DEVICE, id });
     POOLS.with(|pools| {
         let noted = pools.get(&handle);
-        (handle == default || noted.is_some_and(|pool| pool.plain_at == Some(here)))
+        (handle == default || noted.is_some_and(|pool| pool.is_plain && pool.created_at == Some(here)))
             && noted.is_none_or(|pool| pool.open_to.iter().all(|&peer| peer == here))
     })
 }
@@ -64,8 +76,12 @@ pub extern "C-unwind" fn create(call: &Call) -> usize {
     noting(call, |pools| {
         // SAFETY: the vendor has just read the same properties.
         let asked = unsafe { &*(call.word(1) as *const PoolProperties) };
-        let plain = (asked.allocation_type, asked.handle_types, asked.max_size) == (PINNED, 0, 0);
-        let pool = Pool { plain_at: plain.then_some(asked.location), open_to: Vec::new() };
+        let pool = Pool {
+            created_at: Some(asked.location),
+            is_plain: (asked.allocation_type, asked.handle_types, asked.max_size) == (PINNED, 0, 0),
+            is_exportable: asked.handle_types != 0,
+            open_to: Vec::new(),
+        };
         pools.insert(call.allocated(), pool);
     })
 }
@@ -90,7 +106,7 @@ pub extern "C-unwind" fn destroy(call: &Call) -> usize {
     // destroyed, so its grants are kept.
     let handle = call.word(0);
     contain(|| {
-        POOLS.with(|all| all.retain(|&other, pool| other != handle || pool.plain_at.is_none()))
+        POOLS.with(|all| all.retain(|&other, pool| other != handle || pool.created_at.is_none()))
     });
     call.forward()
 }

@@ -1,0 +1,116 @@
+//! On the old heap a failure is harmless, so we act only after one.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Instant;
+
+use gpushim_abi::Role;
+use gpushim_abi::constants::{OUT_OF_MEMORY, SUCCESS};
+use gpushim_plan::{Fix, FixState};
+
+use super::{PATIENCE, PAUSE, Pool, announce, blocks, mebibytes, state};
+use crate::fixes::hip_pool_corruption;
+use crate::fixes::support::vendor_pool;
+use crate::host::log::{Level, warn};
+use crate::vendor::{Call, Memory};
+
+/// The result of a call that has just run out of memory, if this fix had a look at it.
+#[cold]
+pub fn rescue(call: &Call) -> Option<usize> {
+    let runtime = call.route().runtime;
+    let memory = state(runtime).is_wanted().then(|| runtime.memory())??;
+    // Under capture even a refused request adds a node to the graph, so we make none.
+    let capturing = memory.is_capturing(call.stream()?);
+    if capturing == Ok(true) {
+        return None;
+    }
+    let Some(own) = capturing.ok().and_then(|_| Pool::of(call, memory)) else {
+        return Some(vendor_pool::refuse(call));
+    };
+    let mut pools = Pool::all_of(runtime, memory, own.device);
+    pools.retain(|pool| pool.handle != own.handle);
+    pools.push(own);
+    Some(retry(call, memory, &pools, call.word(1)).unwrap_or_else(|| vendor_pool::refuse(call)))
+}
+
+/// The old heap keeps memory that the other would have given back, so where we chose it, a plain
+/// allocation needs the same rescue.
+pub extern "C-unwind" fn allocate_plain(call: &Call) -> usize {
+    let result = call.forward();
+    let ours = Call::status(result) == OUT_OF_MEMORY && hip_pool_corruption::has_turned_heap_off();
+    ours.then(|| rescue_plain(call)).flatten().unwrap_or(result)
+}
+
+#[cold]
+fn rescue_plain(call: &Call) -> Option<usize> {
+    let (runtime, function) = (call.route().runtime, call.route().function);
+    let size = match function.role() {
+        Role::AllocateShaped => call.argument("width")?.checked_mul(call.argument("height")?)?,
+        _ => call.argument("size")?,
+    };
+    let memory = runtime.memory()?;
+    let pools = Pool::all_of(runtime, memory, memory.places.current_device().ok()?);
+    // HIP 7 keeps its last error through our calls that succeed. One that fails would replace it.
+    retry(call, memory, &pools, size).or_else(|| Some(call.forward()))
+}
+
+/// The result of a second try, if that succeeded. `pools` are on one device.
+fn retry(call: &Call, memory: &Memory, pools: &[Pool], size: usize) -> Option<usize> {
+    let runtime = call.route().runtime;
+    let asked = mebibytes(size);
+    let cause = format_args!("HIP refused {asked} MiB while its pool held idle memory");
+    let held = idle(pools)?;
+    if held > 0 && held.saturating_add(pools.first()?.free_on_device()?) >= size {
+        if state(runtime) != FixState::Applied {
+            announce(runtime, Level::Warn, cause);
+            return None;
+        }
+        make_room(pools, size)?;
+        memory.forget_error();
+        let result = call.forward();
+        if Call::status(result) == SUCCESS && call.allocated() != 0 {
+            announce(runtime, Level::Warn, cause);
+            return Some(result);
+        }
+    }
+    if hip_pool_corruption::has_turned_heap_off() {
+        explain_waste(pools, size);
+    }
+    None
+}
+
+fn idle(pools: &[Pool]) -> Option<usize> {
+    pools.iter().map(Pool::idle).sum()
+}
+
+fn make_room(pools: &[Pool], size: usize) -> Option<()> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        pools.iter().try_for_each(Pool::trim)?;
+        if idle(pools)? == 0 || pools[0].free_on_device()? >= size || Instant::now() >= deadline {
+            return Some(());
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
+/// The old heap serves a request with the whole of a somewhat larger block. Where that is what a
+/// program lacks, our choice of heap has failed it, and the user has to hear so.
+fn explain_waste(pools: &[Pool], size: usize) -> Option<()> {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    if SAID.load(Relaxed) {
+        return None;
+    }
+    let live = pools.iter().flat_map(|pool| blocks::still_held(pool, false));
+    let waste: usize = live.map(|(block, true_size)| true_size - block.size).sum();
+    let available = pools.first()?.free_on_device()? + idle(pools)?;
+    if available < size && size <= available + waste && !SAID.swap(true, Relaxed) {
+        let (name, size, waste) = (Fix::HipPoolCorruption.name(), mebibytes(size), mebibytes(waste));
+        warn!(
+            "{name}: {size} MiB do not fit, because the heap that this fix chose has wasted \
+             {waste} MiB. HIP's usual heap wastes less, and is reported to corrupt memory on this \
+             GPU (to turn off: GPUSHIM_FIXES=-{name}). GPUSHIM_ALLOCATOR=stateless avoids both"
+        );
+    }
+    Some(())
+}
