@@ -17,14 +17,15 @@ def scenario(request, tmp_path):
 
 
 def runs_out(result):
-    return result.status == 1 and ("OutOfMemory" in result.stderr or "no block" in result.stderr)
+    # HIP 7.2 goes on to crash as it exits.
+    return result.status != 0 and ("OutOfMemory" in result.stderr or "no block" in result.stderr)
 
 
 @pytest.mark.parametrize("name", ["grow", "grow_by_name", "grow_beside_capture"])
 def test_growing_requests_fit_an_empty_gpu(shim, scenario, reports, name):
     assert runs_out(scenario(name))
     (line,) = said(scenario(name, shim.on(report_dir=reports)).ok())
-    assert line.startswith(f"gpushim: {FIX}: HIP's pool refused")
+    assert line.startswith(f"gpushim: {FIX}: HIP") and "held idle memory" in line
     assert reports.fix(FIX)[0] == "applied"
 
 

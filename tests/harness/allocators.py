@@ -1,11 +1,13 @@
 """One C source, built for each way in which a program can reach a stream-ordered pool."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from harness import amd, compiler, cuda, hip_programs, rocm
 from harness.cache import TESTS
-from harness.process import Setup
+from harness.process import Result, Setup, run
 
 SOURCES = TESTS / "programs" / "allocator"
 
@@ -31,3 +33,23 @@ def machine(folder: Path, target: str, amd_gpu: amd.Gpu = amd.MI100) -> Setup:
         gpu = replace(amd_gpu, memory=4 * amd.GIB)
         return amd.machine(folder / "machine", [gpu, gpu.twin(0x44)])
     return cuda.machine([cuda.Gpu(), cuda.Gpu()], free_waits=False)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Runs steps.c, which says what a step is, on one release of HIP and one kind of GPU."""
+
+    folder: Path
+    version: str
+    gpu: amd.Gpu
+
+    def __call__(self, steps: str, *setups: Setup) -> Result:
+        target = f"hip-{self.version}"
+        with TemporaryDirectory(dir=self.folder) as folder:
+            gpus = machine(Path(folder), target, self.gpu)
+            return run([program("steps", target), *steps.split()], *setups, gpus, timeout=30)
+
+
+def successes(result: Result) -> int:
+    """How many steps succeeded before the first that failed or crashed."""
+    return len(list(takewhile(lambda line: line.endswith(" ok"), result.lines)))

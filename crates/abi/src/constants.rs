@@ -89,6 +89,7 @@ constants! {
         hipStreamCaptureModeRelaxed = 2;
         hipMemAllocationTypePinned = 1;
         hipMemLocationTypeDevice = 1;
+        hipMemoryTypeUnregistered = 0;
         hipMemPoolAttrReservedMemCurrent = 5;
         hipMemPoolAttrUsedMemCurrent = 7;
         hipMemcpyDeviceToHost = 2;

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use gpushim_abi::constants::{hipMemPoolAttrReservedMemCurrent, hipMemPoolAttrUsedMemCurrent};
+use gpushim_abi::constants::{hipMemPoolAttrReservedMemCurrent, hipMemPoolAttrUsedMemCurrent, hipMemoryTypeUnregistered};
 use gpushim_abi::types::{Opaque, Stream};
 use gpushim_abi::{Signature, signatures as api};
 
@@ -66,11 +66,27 @@ impl Pool {
 
     /// The true size of the block that starts at `address`, if HIP still has it.
     pub fn size_of_block(&self, address: usize) -> Option<usize> {
+        if !self.is_known(address)? {
+            return None;
+        }
         let (mut base, mut size) = (ptr::null_mut(), 0);
         let query = self.function(api::hipMemGetAddressRange)?;
         // SAFETY: it looks the address up, and only stores the two answers.
         check(unsafe { query(&mut base, &mut size, address as Opaque) }).ok()?;
         (base as usize == address).then_some(size)
+    }
+
+    /// Any other question about an unknown address fails, which replaces the program's last error.
+    fn is_known(&self, address: usize) -> Option<bool> {
+        /// `hipPointerAttribute_t`, with room to grow.
+        #[repr(C)]
+        struct Attributes(c_int, [usize; 15]);
+
+        let mut attributes = Attributes(hipMemoryTypeUnregistered, [0; _]);
+        let query = self.function(api::hipPointerGetAttributes)?;
+        // SAFETY: it looks the address up, and only stores its answer.
+        check(unsafe { query((&raw mut attributes).cast(), address as Opaque) }).ok()?;
+        Some(attributes.0 != hipMemoryTypeUnregistered)
     }
 
     pub fn free_on_device(&self) -> Option<usize> {

@@ -125,6 +125,7 @@ impl Request<'_> {
     /// Freed blocks, which the pool keeps whole until their stream is done with them and it is
     /// trimmed or waited for.
     fn cached_blocks(&self) -> Vec<(Block, usize)> {
+        // A question about a block fails if another thread has it released at that moment.
         let had_no_error = self.pool.memory.last_error() == Some(SUCCESS);
         let cached = blocks::still_held(self.pool, true);
         if had_no_error {

@@ -5,7 +5,8 @@
 //   x0:300@1   the same from an exportable pool               d        wait for the device
 //   b@1        keep stream 1 busy for a moment                t300     trim to 300 MiB
 //   g@1        hold stream 1 until the step `o`               r300     set the release threshold
-//   e          leave an error pending     l  print the last error      ?  print the free memory
+//   q@1        poll stream 1 until it is idle                 ?        print the free memory
+//   e          leave an error pending                         l        take the last error
 //
 // Stream 0 is the null stream. A threshold with no number is the maximum.
 #include <stdio.h>
@@ -29,6 +30,13 @@ static struct {
 static void dawdle(void *unused) {
     (void)unused;
     usleep(10000);
+}
+
+// Unlike a wait, this does not make the pool release anything.
+static hipError_t settle(Stream stream) {
+    hipError_t status;
+    while ((status = hipStreamQuery(stream)) == hipErrorNotReady) usleep(100);
+    return status;
 }
 
 static Pool exportable_pool(void) {
@@ -71,6 +79,7 @@ static hipError_t take(const char *step) {
         case 'x': return allocate(*step, number, size, stream);
         case 'f': return release(number, stream);
         case 'w': return hipStreamSynchronize(stream);
+        case 'q': return settle(stream);
         case 'd': return hipDeviceSynchronize();
         case 'b': return hipLaunchHostFunc(stream, dawdle, NULL);
         case 'g': return launch_wait_then_write(stream, &gate, scratch, 1);

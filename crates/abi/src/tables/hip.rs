@@ -126,6 +126,7 @@ macro_rules! hip_table {
         DestroyPool hipMemPoolDestroy(pool: Opaque);
 
         Helper hipMemGetAddressRange(base: *mut Opaque, size: *mut usize, ptr: Opaque);
+        Helper hipPointerGetAttributes(attributes: Opaque, ptr: Opaque);
         Helper hipGetLastError();
         Helper hipPeekAtLastError();
         Helper hipStreamIsCapturing(stream: Stream, status: *mut c_int);
