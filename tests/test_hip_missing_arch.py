@@ -14,15 +14,17 @@ CODE = [RX6800.arch, MI100.arch]
 FIRST = [IGPU, RX6800, RX6800.twin(0x04)]
 LAST = [RX6800, RX6800.twin(0x04), IGPU]
 
-each_release = pytest.mark.parametrize("version", rocm.RELEASES)
+# HIP 5.7 fails only the GPU that lacks code.
+each_release = pytest.mark.parametrize("version", rocm.RELEASES[1:])
+CRASHING = "7.2.4"
 
 
 def every_gpu(version, code=CODE):
     return [hip_programs.program("every_gpu", version, code)]
 
 
-def steps(version, *words):
-    plugin = hip_programs.plugin("every_gpu", version, CODE)
+def steps(version, *words, code=CODE):
+    plugin = hip_programs.plugin("every_gpu", version, code)
     places = {"hip": hip_programs.runtime(version), "plugin": plugin}
     return [hip_programs.host("start_up", version), *(word.format(**places) for word in words)]
 
@@ -45,8 +47,11 @@ def first(tmp_path):
 def test_only_the_gpu_without_code_fails(shim, tmp_path, gpus, version):
     machine = amd.machine(tmp_path, gpus)
     spared = gpus is LAST and version != "6.0.2"
-    without = outcomes(run(every_gpu(version), machine))
-    assert without == (expected(gpus) if spared else ["launch failed"] * 3)
+    without = run(every_gpu(version), machine)
+    if version == CRASHING:
+        assert (without.status, outcomes(without)) == (-signal.SIGSEGV, ["ok", "ok"] * spared)
+    else:
+        assert outcomes(without) == (expected(gpus) if spared else ["launch failed"] * 3)
 
     result = run(every_gpu(version), shim.on(), machine)
     assert outcomes(result) == expected(gpus)
@@ -62,6 +67,45 @@ def test_only_the_gpu_without_code_fails(shim, tmp_path, gpus, version):
     name, mask = failure.split()[-1].split("=")
     cured = run(every_gpu(version), shim.on(), machine, variables(**{name: mask})).ok()
     assert (outcomes(cured), cured.stderr) == (["ok", "ok"], "")
+
+
+def test_hip_5_needs_no_help(shim, first):
+    alone = run(every_gpu("5.7.1"), first)
+    assert outcomes(alone) == expected(FIRST)
+    assert run(every_gpu("5.7.1"), shim.on(), first) == alone
+
+
+@pytest.mark.parametrize("late", [False, True], ids=["early", "late"])
+@pytest.mark.parametrize("pack", [bytes, hip_bundles.compressed], ids=["plain", "compressed"])
+def test_a_lone_gpu_without_code_gives_an_error_and_no_crash(shim, tmp_path, pack, late):
+    machine = amd.machine(tmp_path, [IGPU])
+    code = pack(hip_bundles.bundle(hip_bundles.entries(CODE)))
+    start = ["open:{hip}", "call:hipStreamCreate"] * late
+    program = steps(CRASHING, *start, "open:{plugin}", "every-gpu", "every-gpu", "close", code=code)
+    assert run(program, machine).status == -signal.SIGSEGV
+    assert run(program, shim.on(mode="dry-run"), machine).status == -signal.SIGSEGV
+
+    result = run(program, shim.on(), machine).ok()
+    assert result.lines == ["GPU 0 gfx1036: launch failed: hipErrorInvalidDeviceFunction"] * 2
+    (line,) = said(result)
+    assert line.startswith(f"gpushim: {FIX}: a launch failed on GPU 0 (gfx1036")
+    assert line.endswith("It needs a build for this GPU")
+
+
+def test_behind_a_compressed_bundle_the_good_gpu_gets_the_mask_that_cures_it(shim, first):
+    code = hip_bundles.compressed(hip_bundles.bundle(hip_bundles.entries(CODE)))
+    result = run(every_gpu(CRASHING, code), shim.on(), first)
+    assert outcomes(result) == ["launch failed"] * 3
+    assert "or none for a GPU before it" in said(result)[1]
+    name, mask = said(result)[1].split()[-1].split("=")
+    cured = run(every_gpu(CRASHING, code), shim.on(), first, variables(**{name: mask})).ok()
+    assert (outcomes(cured), cured.stderr) == (["ok"], "")
+
+
+def test_launches_that_work_on_hip_7_are_untouched(shim, tmp_path):
+    program = [hip_programs.program("unusual_launches", CRASHING, CODE)]
+    machine = amd.machine(tmp_path, [RX6800, MI100])
+    assert run(program, shim.on(), machine) == run(program, machine).ok()
 
 
 def test_the_advice_counts_from_what_the_other_masks_leave(shim, tmp_path):

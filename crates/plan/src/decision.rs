@@ -112,8 +112,8 @@ mod tests {
             ((6, 0), Applied, Applied),
             ((6, 1), NotNeeded, Applied),
             ((6, 3), NotNeeded, Applied),
-            ((6, 4), NotNeeded, NotNeeded),
-            ((7, 0), NotNeeded, NotNeeded),
+            ((7, 2), NotNeeded, Applied),
+            ((7, 3), NotNeeded, NotNeeded),
         ] {
             assert_eq!(decide(DEFAULTS, Fix::HipMixedArch, hip, true), mixed);
             assert_eq!(decide(DEFAULTS, Fix::HipMissingArch, hip, true), missing);
@@ -126,7 +126,7 @@ mod tests {
         let forced = ("GPUSHIM_FIXES", "+hip-mixed-arch,+hip-missing-arch");
         assert_eq!(decide(forced, Fix::HipMixedArch, (6, 0), false), Applied);
         assert_eq!(decide(forced, Fix::HipMixedArch, (6, 1), true), NotNeeded);
-        assert_eq!(decide(forced, Fix::HipMissingArch, (6, 4), true), Applied);
+        assert_eq!(decide(forced, Fix::HipMissingArch, (7, 3), true), Applied);
     }
 
     #[test]

@@ -58,6 +58,11 @@ pub fn missing_code_spreads(hip: Version, gpus: &[Isa], code: &[Isa]) -> bool {
     spared < served && served < gpus.len()
 }
 
+/// Whether a launch that has no code crashes, where other releases return an error.
+pub fn missing_code_crashes(release: Release) -> bool {
+    release.version.is_some_and(|hip| (Version::new(7, 1)..Version::new(7, 3)).contains(&hip))
+}
+
 /// The variable that turns off the heap to which the pool's corruption has been traced.
 pub const VM_HEAP: &str = "DEBUG_HIP_MEM_POOL_VMHEAP";
 

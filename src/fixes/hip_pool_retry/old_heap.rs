@@ -105,7 +105,8 @@ fn explain_waste(pools: &[Pool], size: usize) -> Option<()> {
     let waste: usize = live.map(|(block, true_size)| true_size - block.size).sum();
     let available = pools.first()?.free_on_device()? + idle(pools)?;
     if available < size && size <= available + waste && !SAID.swap(true, Relaxed) {
-        let (name, size, waste) = (Fix::HipPoolCorruption.name(), mebibytes(size), mebibytes(waste));
+        let (name, size, waste) =
+            (Fix::HipPoolCorruption.name(), mebibytes(size), mebibytes(waste));
         warn!(
             "{name}: {size} MiB do not fit, because the heap that this fix chose has wasted \
              {waste} MiB. HIP's usual heap wastes less, and is reported to corrupt memory on this \

@@ -3,7 +3,9 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use gpushim_abi::constants::{hipMemPoolAttrReservedMemCurrent, hipMemPoolAttrUsedMemCurrent, hipMemoryTypeUnregistered};
+use gpushim_abi::constants::{
+    hipMemPoolAttrReservedMemCurrent, hipMemPoolAttrUsedMemCurrent, hipMemoryTypeUnregistered,
+};
 use gpushim_abi::types::{Opaque, Stream};
 use gpushim_abi::{Signature, signatures as api};
 
@@ -52,7 +54,8 @@ impl Pool {
         let bytes = |attribute| {
             let mut bytes = 0_usize;
             // SAFETY: both attributes are 64 bits wide, and the program has not destroyed the pool.
-            let status = unsafe { query(self.handle as Opaque, attribute, (&raw mut bytes).cast()) };
+            let status =
+                unsafe { query(self.handle as Opaque, attribute, (&raw mut bytes).cast()) };
             check(status).ok().map(|()| bytes)
         };
         let reserved = bytes(hipMemPoolAttrReservedMemCurrent)?;
@@ -70,7 +73,7 @@ impl Pool {
             return None;
         }
         let (mut base, mut size) = (ptr::null_mut(), 0);
-        let query = self.function(api::hipMemGetAddressRange)?;
+        let query = self.memory.hip.as_ref()?.block_range?;
         // SAFETY: it looks the address up, and only stores the two answers.
         check(unsafe { query(&mut base, &mut size, address as Opaque) }).ok()?;
         (base as usize == address).then_some(size)
@@ -83,14 +86,14 @@ impl Pool {
         struct Attributes(c_int, [usize; 15]);
 
         let mut attributes = Attributes(hipMemoryTypeUnregistered, [0; _]);
-        let query = self.function(api::hipPointerGetAttributes)?;
+        let query = self.memory.hip.as_ref()?.pointer_attributes?;
         // SAFETY: it looks the address up, and only stores its answer.
         check(unsafe { query((&raw mut attributes).cast(), address as Opaque) }).ok()?;
         Some(attributes.0 != hipMemoryTypeUnregistered)
     }
 
     pub fn free_on_device(&self) -> Option<usize> {
-        let query = self.function(api::hipMemGetInfo)?;
+        let query = self.memory.hip.as_ref()?.memory_info?;
         let (mut free, mut total) = (0, 0);
         // SAFETY: it only stores the two numbers.
         check(self.on_device(|| unsafe { query(&mut free, &mut total) })?).ok().map(|()| free)
@@ -98,7 +101,7 @@ impl Pool {
 
     /// Asking for its id is the one way to do so that neither waits nor enqueues anything.
     pub fn create_null_stream(&self) -> Option<()> {
-        let query = self.function(api::hipStreamGetId)?;
+        let query = self.memory.hip.as_ref()?.stream_id?;
         // SAFETY: it only stores a number.
         check(self.on_device(|| unsafe { query(Stream::NULL, &mut 0) })?).ok()
     }

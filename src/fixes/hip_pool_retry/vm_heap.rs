@@ -110,8 +110,10 @@ impl Request<'_> {
         let idle = self.pool.idle()?;
         let free = self.pool.free_on_device()? / PIECE * PIECE;
 
-        let reusable = || cached.iter().filter(|(_, size)| blocks::is_reusable_for(*size, self.size));
-        let is_ours = |block: &Block| [Some(block.allocated_on), block.freed_on].contains(&Some(self.stream));
+        let reusable =
+            || cached.iter().filter(|(_, size)| blocks::is_reusable_for(*size, self.size));
+        let is_ours =
+            |block: &Block| [Some(block.allocated_on), block.freed_on].contains(&Some(self.stream));
         let is_sure = claim.is_covered_by(free) || reusable().any(|(block, _)| is_ours(block));
         // Mapped, and part of no block. Whether it lies where HIP will look, we cannot tell.
         let loose = idle.saturating_sub(cached.iter().map(|(_, size)| size).sum());
@@ -119,7 +121,11 @@ impl Request<'_> {
 
         let is_within_reach = free + idle >= if may_fit { claim.bytes } else { self.size };
         let has_more_to_give = !just_trimmed || !cached.is_empty() || claim.ahead > 0;
-        Some(Outlook { claim, may_fit, may_improve: !is_sure && is_within_reach && has_more_to_give })
+        Some(Outlook {
+            claim,
+            may_fit,
+            may_improve: !is_sure && is_within_reach && has_more_to_give,
+        })
     }
 
     /// Freed blocks, which the pool keeps whole until their stream is done with them and it is

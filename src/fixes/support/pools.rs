@@ -57,7 +57,8 @@ fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
     let (handle, here) = (pool.unwrap_or(current), Location { kind: ON_DEVICE, id });
     POOLS.with(|pools| {
         let noted = pools.get(&handle);
-        (handle == default || noted.is_some_and(|pool| pool.is_plain && pool.created_at == Some(here)))
+        (handle == default
+            || noted.is_some_and(|pool| pool.is_plain && pool.created_at == Some(here)))
             && noted.is_none_or(|pool| pool.open_to.iter().all(|&peer| peer == here))
     })
 }

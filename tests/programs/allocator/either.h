@@ -35,7 +35,12 @@ typedef GPU(MemPool_t) Pool;
 #ifdef __HIP_PLATFORM_AMD__
 // Keeps `stream` busy until the host raises `flag`, and then uses `block`.
 static inline void hold(Stream stream, _Atomic uint32_t *flag, void *block) {
+    // HIP 7 launches only on a stream of the current device.
+    int before, is_own = (uintptr_t)stream > (uintptr_t)hipStreamPerThread;
+    CHECK(GetDevice(&before));
+    if (is_own) CHECK(SetDevice(hipGetStreamDeviceId(stream)));
     EXPECT(launch_wait_then_write(stream, flag, block, 1) == hipSuccess);
+    CHECK(SetDevice(before));
 }
 #else
 static inline void wait_for(void *flag) {

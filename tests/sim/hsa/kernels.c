@@ -108,10 +108,11 @@ static const struct {
     {"__amd_rocclr_copyBuffer", 6, copy_6_0},
     {"__amd_rocclr_copyBuffer", 9, copy_6_1},
     {"__amd_rocclr_copyBuffer", 7, copy_6_3},
+    {"__amd_rocclr_copyBuffer", 8, copy_6_3},  // 7.2 adds the size of a work group
     {"__amd_rocclr_fillBufferAligned", 8, fill_6_0},
     {"__amd_rocclr_fillBufferAligned", 10, fill_6_1},
     {"__amd_rocclr_fillBufferAligned", 6, fill_6_3},
-    {"__amd_rocclr_fillBufferAligned", 7, fill_6_3},  // 7.2 adds the size of a work group
+    {"__amd_rocclr_fillBufferAligned", 7, fill_6_3},
 };
 
 static Launch decode(const Kernel *kernel, const hsa_kernel_dispatch_packet_t *packet) {

@@ -127,6 +127,7 @@ macro_rules! hip_table {
 
         Helper hipMemGetAddressRange(base: *mut Opaque, size: *mut usize, ptr: Opaque);
         Helper hipPointerGetAttributes(attributes: Opaque, ptr: Opaque);
+        Helper hipGetFuncBySymbol(function: *mut Opaque, kernel: Opaque);
         Helper hipGetLastError();
         Helper hipPeekAtLastError();
         Helper hipStreamIsCapturing(stream: Stream, status: *mut c_int);

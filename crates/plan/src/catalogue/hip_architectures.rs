@@ -26,25 +26,33 @@ pub const MIXED: Row = Row {
 
 pub const MISSING: Row = Row {
     name: "hip-missing-arch",
-    summary: "a GPU that the program has no code for no longer breaks the others",
-    symptom: "Launches fail on GPUs that the program was built for, while another GPU, \
-              typically an integrated one, is visible.",
-    applies_to: "HIP 6.0 to 6.3, when a fat binary has code for some visible GPUs but not all.",
+    summary: "a GPU that the program has no code for no longer breaks the others, or crashes it",
+    symptom: "Launches fail with \"invalid device function\" on GPUs that the program was built \
+              for, while another GPU, typically an integrated one, is visible. On HIP 7.1 and \
+              7.2 such a launch segfaults, as does one on a GPU that really has no code.",
+    applies_to: "HIP 6.0 to 7.2, when a fat binary has code for some visible GPUs but not all. \
+                 On 7.1 and 7.2, also any launch of a kernel that has no code for its GPU.",
     targets: &[Target {
         api: Api::Hip,
-        faulty: Version::new(6, 0)..Version::new(6, 4),
+        faulty: Version::new(6, 0)..Version::new(7, 3),
         harmful_from: None,
     }],
     action: "keep every GPU and let only the launches that have no code fail",
-    limits: "A bundle passes through unchanged if it is compressed, truncated, has a full \
-             header, or has a generic, SPIR-V or unknown entry. With \
-             `HIP_ENABLE_DEFERRED_LOADING=0`, HIP aborts on such a GPU regardless. Code \
-             loaded with `hipModuleLoad` is not covered.",
-    upstream: "Not fixed in HIP 6.3.3. Later releases are untested and left alone.",
-    links: &["https://github.com/ROCm/clr/issues/51"],
+    limits: "The other GPUs are not rescued if a bundle is compressed, truncated, has a full \
+             header, or has a generic, SPIR-V or unknown entry; a launch that fails is still kept \
+             from crashing. With `HIP_ENABLE_DEFERRED_LOADING=0`, HIP aborts on such a GPU \
+             regardless. Code loaded with `hipModuleLoad` is not covered, nor are launches \
+             through `hipLaunchKernelExC` or `hipLaunchByPtr`.",
+    upstream: "Not fixed in HIP 7.2.4. The crash is reported from 7.1.1 on, and a fix for it has \
+               been merged. Releases after 7.2 are untested and left alone.",
+    links: &[
+        "https://github.com/ROCm/clr/issues/51",
+        "https://github.com/ROCm/rocm-systems/issues/2805",
+        "https://github.com/ROCm/rocm-systems/issues/2484",
+    ],
     evidence: &[Evidence {
         vendor: "AMD",
         grade: Grade::Reproduced,
-        seen_on: "HIP 6.0.2, 6.1.0 and 6.3.3",
+        seen_on: "HIP 6.0.2, 6.1.0, 6.3.3, 6.4.3 and 7.2.4, and llama.cpp on 6.4.3",
     }],
 };

@@ -1,0 +1,174 @@
+//! When one visible GPU has no code in a fat binary, HIP gives that binary up for the others too.
+//!
+//! We register a copy of the bundle's header with an alias for each such GPU. HIP then serves every
+//! GPU, and the loader refuses the alias if that GPU is ever asked to run it.
+//!
+//! Fat binaries register before the masks are final, so aliases cover every GPU in the machine. One
+//! for a hidden GPU is never looked at. Whether the fix acted is judged when HIP starts.
+
+mod fat_binaries;
+mod launch_check;
+
+use std::ffi::c_int;
+use std::mem;
+
+use gpushim_abi::constants::{
+    hipErrorInvalidDeviceFunction, hipErrorInvalidImage, hipErrorInvalidKernelFile,
+    hipErrorNoBinaryForGpu, hipErrorSharedObjectInitFailed,
+};
+use gpushim_abi::types::{Status, Stream};
+use gpushim_abi::{Function, Role};
+use gpushim_plan::{Fix, FixState, faults};
+
+use self::fat_binaries::{Hip, Wrapper};
+use super::Cure;
+use super::support::amd::Machine;
+use super::support::{Error, attempt, hip_start};
+use crate::host::fork::Shared;
+use crate::host::log::{Level, warn};
+use crate::host::{contain, environment, settings};
+use crate::vendor::{Call, Hook, Runtime};
+use crate::watch::outcomes;
+
+const FIX: Fix = Fix::HipMissingArch;
+
+/// What a launch returns when its code cannot be loaded. It differs by release.
+const NO_CODE: [Status; 5] = [
+    hipErrorInvalidDeviceFunction,
+    hipErrorInvalidImage,
+    hipErrorNoBinaryForGpu,
+    hipErrorInvalidKernelFile,
+    hipErrorSharedObjectInitFailed,
+];
+
+static COPIES: Shared<Vec<Hip>> = Shared::new(Vec::new());
+
+fn with_hip<T>(runtime: &Runtime, work: impl FnOnce(&mut Hip) -> Option<T>) -> Option<T> {
+    let find =
+        |all: &mut Vec<Hip>| all.iter_mut().find(|hip| hip.runtime == runtime).and_then(work);
+    attempt(FIX, || Ok(COPIES.with(find)))?
+}
+
+pub struct HipMissingArch;
+
+impl Cure for HipMissingArch {
+    fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
+        let machine = Machine::seen_by(runtime.release)?;
+        let unlike = |env| faults::distinct(machine.all_isas(env)).len() > 1;
+        let has_unlike_gpus = unlike(&|_| None) || unlike(&environment::variable);
+        if !has_unlike_gpus && !faults::missing_code_crashes(runtime.release) {
+            return Ok(());
+        }
+        hip_start::listen(runtime, move || {
+            if with_hip(runtime, |hip| Some(hip.start())) == Some(true) {
+                runtime.wake(Role::Launch);
+            }
+        })?;
+        let hip = Hip::new(runtime, machine, has_unlike_gpus);
+        COPIES.with(|copies| copies.push(hip));
+        Ok(())
+    }
+
+    fn hook(&self, runtime: &'static Runtime, function: Function) -> Option<Hook> {
+        with_hip(runtime, |hip| match function {
+            Function::__hipRegisterFatBinary => Some(Hook::always(register)),
+            Function::__hipUnregisterFatBinary => Some(Hook::always(unregister)),
+            _ if function.role() != Role::Launch => None,
+            _ if faults::missing_code_crashes(runtime.release) => {
+                Some(Hook::always(checked_launch))
+            }
+            _ => Some(Hook { handler: launch, dormant: !hip.lacks_any_code() }),
+        })
+    }
+}
+
+extern "C-unwind" fn register(call: &Call) -> usize {
+    let handle = register_with_aliases(call);
+    let release = call.route().runtime.release;
+    let may_act = || settings().decide(FIX, release, true) == FixState::Applied;
+    // Once it has started, HIP answers null for a bundle that it cannot use, and later reads through
+    // that. An empty cell is what it hands out before it starts, and makes each use fail cleanly.
+    if handle == 0 && faults::missing_code_crashes(release) && may_act() {
+        return Box::into_raw(Box::new(0_usize)) as usize;
+    }
+    handle
+}
+
+fn register_with_aliases(call: &Call) -> usize {
+    let runtime = call.route().runtime;
+    // SAFETY: HIP reads the same wrapper.
+    let wrapper = unsafe { (call.word(0) as *const Wrapper).as_ref() };
+    let Some(binary) = wrapper.and_then(|wrapper| with_hip(runtime, |hip| hip.examine(wrapper)))
+    else {
+        return call.forward();
+    };
+
+    // SAFETY: our wrapper describes the same code, and lives until it is unregistered.
+    let handle = unsafe { call.forward_with(0, binary.substitute().unwrap_or(call.word(0))) };
+    // Whatever happens to the fix from here on, HIP holds a pointer into the substitute.
+    let binary = mem::ManuallyDrop::new(binary);
+    let adopt = |hip: &mut Hip| Some(hip.adopt(handle, mem::ManuallyDrop::into_inner(binary)));
+    if with_hip(runtime, adopt) == Some(true) {
+        runtime.wake(Role::Launch);
+    }
+    handle
+}
+
+extern "C-unwind" fn unregister(call: &Call) -> usize {
+    launch_check::forget_all();
+    // Taken first, as another thread may be given the same handle as soon as HIP lets go of it.
+    let _freed_afterwards = with_hip(call.route().runtime, |hip| hip.remove(call.word(0)));
+    call.forward()
+}
+
+extern "C-unwind" fn launch(call: &Call) -> usize {
+    let result = call.forward();
+    if NO_CODE.contains(&Call::status(result)) {
+        explain_failure(call);
+    }
+    result
+}
+
+extern "C-unwind" fn checked_launch(call: &Call) -> usize {
+    let lacks_code = |&device: &c_int| {
+        let memory = call.route().runtime.memory();
+        memory.is_some_and(|memory| launch_check::would_crash(memory, call.word(0), device))
+    };
+    match device_of(call).filter(lacks_code) {
+        Some(device) => refuse_launch(call, device as usize),
+        None => call.forward(),
+    }
+}
+
+#[cold]
+fn refuse_launch(call: &Call, device: usize) -> usize {
+    let runtime = call.route().runtime;
+    let state = settings().decide(FIX, runtime.release, true);
+    let level = if state == FixState::Applied { Level::Info } else { Level::Warn };
+    contain(|| outcomes::acted(FIX, state, level, "HIP crashes on a launch that has no code"));
+    if state != FixState::Applied {
+        return call.forward();
+    }
+    if let Some(explanation) = with_hip(runtime, |hip| hip.explain_refusal(device)) {
+        warn!("{}: {explanation}", FIX.name());
+    }
+    // SAFETY: HIP refuses a null kernel with "invalid device function", and notes that error.
+    unsafe { call.forward_with(0, 0) }
+}
+
+/// Unlike `hipGetDevice`, this leaves a launch's error for `hipGetLastError`.
+fn device_of(call: &Call) -> Option<c_int> {
+    let query = call.route().runtime.memory()?.hip.as_ref()?.stream_device?;
+    // HIP 6.3 would take `hipStreamLegacy` for a pointer here.
+    let stream = Some(call.stream()?).filter(|stream| !stream.is_default());
+    // SAFETY: HIP checks the stream, which is the program's own.
+    Some(unsafe { query(stream.unwrap_or(Stream::NULL)) }).filter(|&device| device >= 0)
+}
+
+#[cold]
+fn explain_failure(call: &Call) -> Option<()> {
+    let device = device_of(call)? as usize;
+    let explanation = with_hip(call.route().runtime, |hip| hip.explain(device))?;
+    warn!("{}: {explanation}", FIX.name());
+    Some(())
+}
