@@ -5,9 +5,9 @@ import signal
 import pytest
 
 from harness import allocators, amd, hip_bundles, hip_programs, rocm
+from harness import shim as builds
 from harness.amd import IGPU, MI100, RX6800
 from harness.process import run, variables
-from harness.shim import said
 
 FIX = "hip-missing-arch"
 CODE = [RX6800.arch, MI100.arch]
@@ -17,6 +17,11 @@ LAST = [RX6800, RX6800.twin(0x04), IGPU]
 # HIP 5.7 fails only the GPU that lacks code.
 each_release = pytest.mark.parametrize("version", rocm.RELEASES[1:])
 CRASHING = "7.2.4"
+
+
+def said(result):
+    """On HIP 7.2, another fix speaks of any Radeon."""
+    return [line for line in builds.said(result) if "hip-pool-corruption" not in line]
 
 
 def every_gpu(version, code=CODE):
@@ -66,7 +71,7 @@ def test_only_the_gpu_without_code_fails(shim, tmp_path, gpus, version):
 
     name, mask = failure.split()[-1].split("=")
     cured = run(every_gpu(version), shim.on(), machine, variables(**{name: mask})).ok()
-    assert (outcomes(cured), cured.stderr) == (["ok", "ok"], "")
+    assert (outcomes(cured), said(cured)) == (["ok", "ok"], [])
 
 
 def test_hip_5_needs_no_help(shim, first):
@@ -99,12 +104,12 @@ def test_behind_a_compressed_bundle_the_good_gpu_gets_the_mask_that_cures_it(shi
     assert "or none for a GPU before it" in said(result)[1]
     name, mask = said(result)[1].split()[-1].split("=")
     cured = run(every_gpu(CRASHING, code), shim.on(), first, variables(**{name: mask})).ok()
-    assert (outcomes(cured), cured.stderr) == (["ok"], "")
+    assert (outcomes(cured), said(cured)) == (["ok"], [])
 
 
 def test_launches_that_work_on_hip_7_are_untouched(shim, tmp_path):
     program = [hip_programs.program("unusual_launches", CRASHING, CODE)]
-    machine = amd.machine(tmp_path, [RX6800, MI100])
+    machine = amd.machine(tmp_path, [MI100, MI100.twin(0x44)])
     assert run(program, shim.on(), machine) == run(program, machine).ok()
 
 

@@ -5,7 +5,7 @@ from signal import SIGSEGV
 import pytest
 
 from harness import miopen, rocm
-from harness.process import run
+from harness.process import run, variables
 from harness.shim import said
 
 FIX = "miopen-host-arrays"
@@ -18,6 +18,20 @@ every_hip = pytest.mark.parametrize("ctc_loss", rocm.RELEASES, indirect=True)
 def ctc_loss(request, tmp_path):
     program, machine = miopen.program(getattr(request, "param", "6.3.3")), miopen.machine(tmp_path)
     return lambda arguments, *setups: run([program, *arguments.split()], *setups, machine)
+
+
+def test_the_real_miopen_crashes_on_device_arrays_unless_they_are_copied(shim, tmp_path):
+    # It compiles its kernels on first use, and keeps them in the home folder.
+    setup = miopen.machine(tmp_path / "machine") + variables(
+        SIM_HSA_SKIP_OTHER_KERNELS=1, HOME=tmp_path
+    )
+    program = miopen.real_program()
+    on_host = run([program, "host"], setup).ok()
+    assert on_host.lines[-1] == "launched"
+    assert run([program, "device"], setup).status == -SIGSEGV
+    result = run([program, "device"], shim.on(), setup).ok()
+    assert result.stdout == on_host.stdout
+    assert sum(FIX in line for line in said(result)) == 1
 
 
 @every_hip

@@ -1,4 +1,4 @@
-"""A stand-in for MIOpen over the real HIP, on a GPU whose memory can be hidden from the host."""
+"""MIOpen and a stand-in for it over the real HIP, on a GPU whose memory can be hidden from the host."""
 
 from functools import cache
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from harness import amd, compiler, fixtures, rocm
 from harness.cache import TESTS
 from harness.compiler import Flag
+from harness.debian import LIBRARIES
 from harness.headers import Headers
 from harness.process import Setup
 
@@ -31,6 +32,15 @@ def program(hip: str) -> Path:
     library = compiler.library("libMIOpen.so.1", [_SIM / "miopen/miopen.c"], *flags)
     source = TESTS / "programs/miopen/ctc_loss.c"
     return compiler.program("ctc_loss", [source], *compiler.link_to(library), *flags, "-ldl")
+
+
+def real_program() -> Path:
+    """The same call to Debian's MIOpen 7.2, over the HIP that it was built for."""
+    folder = fixtures.MIOPEN.path / LIBRARIES
+    linked = compiler.link_to(folder / "libMIOpen.so.1", folder / "libamdhip64.so.7")
+    source = TESTS / "programs/miopen/real_ctc_loss.c"
+    flags = (*_hip_headers(), *linked, *rocm.built_for(folder))
+    return compiler.program("real_ctc_loss", [source], *flags)
 
 
 @cache

@@ -1,4 +1,4 @@
-//! Faults that were reported on macOS and Windows, and exist here only as models.
+//! Faults that were reported on macOS and Windows.
 
 use gpushim_abi::Api;
 
@@ -45,7 +45,7 @@ pub const MIOPEN_HOST_ARRAYS: Row = Row {
     links: &["https://github.com/pytorch/pytorch/pull/179264"],
     evidence: &[Evidence {
         vendor: "AMD",
-        grade: Grade::Modelled,
-        seen_on: "a stand-in for MIOpen, over the real HIP 6.0.2, 6.1.0 and 6.3.3",
+        grade: Grade::Reproduced,
+        seen_on: "MIOpen 7.2.4, up to the launch of its kernels",
     }],
 };
