@@ -6,6 +6,9 @@ from harness import c_api, metal
 from harness.process import run, variables
 from harness.shim import said
 
+# It needs a package of the system's, which only `scripts/test --all` installs.
+pytestmark = pytest.mark.full
+
 FIX = "metal-sync"
 
 

@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,18 @@ from harness.cache import CACHE, digest, fill_once, is_complete
 
 class Unavailable(Exception):
     """A fixture cannot be had. The tests that need it are skipped, with this as the reason."""
+
+
+class BeyondTier(Unavailable):
+    """A fixture that only the full tier of tests may load."""
+
+
+_tier: list["Fixture"] = []
+
+
+def allow_only(fixtures: Iterable["Fixture"]) -> None:
+    """So that the quick tier runs the same tests, whatever else happens to be in the cache."""
+    _tier.extend(fixtures)
 
 
 @dataclass(frozen=True)
@@ -27,11 +40,13 @@ class Fixture(ABC):
 
     @property
     def path(self) -> Path:
+        if _tier and self not in _tier:
+            raise BeyondTier(self.name)
         if is_complete(self._folder):
             return self._folder
         if self._excuse.exists():
             raise Unavailable(f"{self.name}: {self._excuse.read_text()}")
-        raise FileNotFoundError(f"{self.name} is not in {CACHE}: scripts/test fetches it")
+        raise FileNotFoundError(f"{self.name} is not in {CACHE}: `scripts/test --all` fetches it")
 
     def fetch(self) -> None:
         if is_complete(self._folder):

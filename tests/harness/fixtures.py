@@ -73,10 +73,14 @@ class PythonPackages(Fixture):
     """Wheels installed into a folder for PYTHONPATH. Their dependencies are pinned too."""
 
     python: tuple[int, int] = sys.version_info[:2]
+    unused: tuple[str, ...] = ()  # patterns of the files to delete
 
     def _download(self, folder: Path) -> None:
         install = ["install", "--no-deps", "--no-cache-dir", "--only-binary=:all:"]
         subprocess.run([*PIP, *install, f"--target={folder}", *self.pins], check=True)
+        for file in [path for path in folder.rglob("*") if path.is_file()]:
+            if any(fnmatch(str(file.relative_to(folder)), pattern) for pattern in self.unused):
+                file.unlink()
 
 
 @dataclass(frozen=True)
@@ -181,11 +185,17 @@ _TORCH_IMPORTS = (
     *("mpmath==1.3.0", "networkx==3.6.1", "sympy==1.14.0", "typing-extensions==4.16.0"),
 )
 
+_NEVER_LOADED = (
+    *("*/include/*", "*.a", "*.bc", "*.alt.so.*", "*/ptxas", "*/libnvperf_*"),
+    *("*/libcudnn_engines_*", "*/libtorch_cuda_linalg.so"),
+)
+
 # Each has those of NVIDIA's wheels that `import torch` loads, which leaves out cuSOLVER and Triton.
 TORCH = {
     version: PythonPackages(
         f"torch-{version}",
         (f"torch=={version}", *_TORCH_IMPORTS, *(f"nvidia-{pin}" for pin in pins.split())),
+        unused=_NEVER_LOADED,
     )
     for version, pins in {
         "2.9.1": """
@@ -246,16 +256,13 @@ RUST_FOR_MACOS = Conda(
     ("rust-std-x86_64-unknown-linux-gnu", "libgcc", "libzlib"),
 )
 
-ALL: tuple[Fixture, ...] = (
+# All that plain `scripts/test` loads: little to download, from registries that keep old versions.
+QUICK: tuple[Fixture, ...] = (
     *HIP.values(),
-    *DEBIAN_HIP.values(),
-    LLAMA_CPP,
-    MIOPEN,
     *HIP_HEADERS.values(),
     *CUDA.values(),
     CTRANSLATE2,
     CUDA_BINDINGS,
-    *TORCH.values(),
     *PYTHON.values(),
     NEIGHBOURS,
     OLD_GLIBC,
@@ -263,11 +270,19 @@ ALL: tuple[Fixture, ...] = (
     CMAKE,
 )
 
+ALL: tuple[Fixture, ...] = (
+    *QUICK,
+    *DEBIAN_HIP.values(),
+    LLAMA_CPP,
+    MIOPEN,
+    *TORCH.values(),
+)
+
 
 def main(names: list[str]) -> None:
-    """Fetches all that the tests load, or else the fixtures named, and prints where those are."""
+    """Fetches all fixtures, or with --quick that tier's. Or those named, and prints their paths."""
     named = [fixture for fixture in (*ALL, CARGO_DENY, RUST_FOR_MACOS) if fixture.name in names]
-    for fixture in named if names else ALL:
+    for fixture in QUICK if "--quick" in names else named if names else ALL:
         fixture.fetch()
     for fixture in named:
         print(fixture.path, flush=True)
