@@ -138,8 +138,7 @@ def test_a_gpu_that_an_old_hip_does_not_number_is_allowed_for_or_warned_of(shim,
 DAMAGE = {
     "missing": lambda file: None,
     "unreadable": lambda file: file.mkdir(),
-    "truncated": lambda file: file.write_text("simd_count 240\n"),
-    "huge": lambda file: file.symlink_to("/dev/zero"),
+    "empty": lambda file: file.touch(),
     "a pipe": os.mkfifo,
 }
 

@@ -11,7 +11,7 @@ use crate::{Cause, Error, sysfs};
 
 pub(crate) const NODES: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
 const NORETRY: &str = "sys/module/amdgpu/parameters/noretry";
-const CAPABILITY_SRAMECC: u32 = 1 << 26;
+const CAPABILITY_SRAMECC: u64 = 1 << 26;
 
 /// The AMD GPUs in the kernel's order, or none if the driver is not loaded.
 ///
@@ -23,7 +23,7 @@ const CAPABILITY_SRAMECC: u32 = 1 << 26;
 pub fn amd_gpus(sysroot: &Path) -> Result<Vec<Gpu>, Error> {
     let nodes = sysroot.join(NODES);
     let count = sysfs::list(&nodes).map_err(|cause| cause.at(&nodes))?.len();
-    let mut gpus = read_nodes(sysroot, count as u32, sysfs::read)?;
+    let mut gpus = read_nodes(sysroot, count as u32, Properties::read)?;
     if !gpus.is_empty() {
         settle_xnack(&mut gpus, noretry(sysroot));
     }
@@ -33,13 +33,13 @@ pub fn amd_gpus(sysroot: &Path) -> Result<Vec<Gpu>, Error> {
 fn read_nodes(
     sysroot: &Path,
     count: u32,
-    read: fn(&Path) -> Result<String, Cause>,
+    read: fn(&Path) -> Result<Properties, Cause>,
 ) -> Result<Vec<Gpu>, Error> {
     let mut gpus = Vec::new();
     let mut skipped = 0;
     for node in 0..count {
         let path = sysroot.join(format!("{NODES}/{node}/properties"));
-        match read(&path).and_then(|text| describe(text, sysroot, node, node - skipped)) {
+        match read(&path).and_then(|found| describe(&found, sysroot, node, node - skipped)) {
             Ok(Some(gpu)) => {
                 skipped += u32::from(gpu.access == Access::Withheld);
                 gpus.push(gpu);
@@ -52,31 +52,46 @@ fn read_nodes(
     Ok(gpus)
 }
 
-/// `None` for a node that is only a CPU.
+/// `None` for a node that computes nothing, or is only a CPU.
 fn describe(
-    text: String,
+    properties: &Properties,
     sysroot: &Path,
     node: u32,
     runtime_node: u32,
 ) -> Result<Option<Gpu>, Cause> {
-    let properties = Properties::new(text, "max_engine_clk_ccompute")?;
-    if properties.required::<u32>("simd_count")? == 0 {
-        return Ok(None);
+    let [simds, render_minor, target, device_id, domain, location, capability, unique_id] =
+        properties.get([
+            "simd_count",
+            "drm_render_minor",
+            "gfx_target_version",
+            "device_id",
+            "domain",
+            "location_id",
+            "capability",
+            "unique_id",
+        ]);
+    // The runtime, too, keeps just the low bits of a value that is too wide.
+    let (simds, render_minor, device_id) = (simds as u32, render_minor as u32, device_id as u16);
+    // It is the one property that the runtime insists on.
+    if render_minor == 0 && (simds != 0 || has_gpu_id(sysroot, node)) {
+        return Err(Cause::Missing("drm_render_minor"));
     }
-    let target_version = properties.optional("gfx_target_version")?.unwrap_or(0);
-    let device_id = properties.required("device_id")?;
-    let processor = Processor::of_chip(device_id, target_version);
-    let domain = properties.optional("domain")?.unwrap_or(0);
-    let pci = PciAddress::from_routing_id(domain, properties.required("location_id")?);
-    let render_minor = properties.required("drm_render_minor")?;
-    Ok(Some(Gpu {
-        uuid: properties.optional("unique_id")?.and_then(Uuid::new),
-        sramecc: properties.required::<u32>("capability")? & CAPABILITY_SRAMECC != 0,
+    let processor = Processor::of_chip(device_id, target as u32);
+    let pci = PciAddress::from_routing_id(domain as u32, location as u16);
+    Ok((simds != 0).then(|| Gpu {
+        uuid: Uuid::new(unique_id),
+        sramecc: capability & CAPABILITY_SRAMECC != 0,
         device_id,
         render_minor,
         access: access(sysroot, render_minor, runtime_node),
         ..Gpu::new(node, processor, pci)
     }))
+}
+
+/// Tells a GPU whose properties are damaged from a CPU, whose id is 0.
+fn has_gpu_id(sysroot: &Path, node: u32) -> bool {
+    let id = sysfs::read(&sysroot.join(format!("{NODES}/{node}/gpu_id")));
+    id.is_ok_and(|id| id.trim() != "0")
 }
 
 fn access(sysroot: &Path, render_minor: u32, runtime_node: u32) -> Access {
@@ -127,10 +142,7 @@ mod tests {
                 return Err(io::Error::from_raw_os_error(libc::EPERM).into());
             }
             let simds = if path.ends_with("0/properties") { 0 } else { 240 };
-            Ok(format!(
-                "simd_count {simds}\ndevice_id 26273\nlocation_id 768\ndrm_render_minor 129\n\
-                 capability 0\nmax_engine_clk_ccompute 0\n"
-            ))
+            Properties::new(format!("simd_count {simds}\ndrm_render_minor 129\n").into())
         };
 
         let gpus = read_nodes(sysroot.path(), 3, read).unwrap();

@@ -5,7 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use gpushim_plan::amd::Gpu;
+use gpushim_plan::PciAddress;
+use gpushim_plan::amd::{Access, Gpu};
 
 use crate::amd::NODES;
 use crate::properties::Properties;
@@ -19,14 +20,26 @@ const MAX_NAME_TABLE_BYTES: usize = 1 << 20;
 /// Fills in the memory of each GPU, and whether it is integrated.
 pub(crate) fn measure(sysroot: &Path, gpus: &mut [Gpu]) -> Result<(), Error> {
     for gpu in gpus {
-        let bank = sysroot.join(format!("{NODES}/{}/mem_banks/0/properties", gpu.node));
-        let size = sysfs::read(&bank)
-            .and_then(|text| Properties::new(text, "mem_clk_max")?.required("size_in_bytes"));
-        gpu.specs.memory = Some(size.map_err(|cause| cause.at(&bank))?);
+        gpu.specs.memory = memory(sysroot, gpu)?;
         gpu.specs.integrated =
             gpu.processor.is_apu() || gpu.device_id == MI300A || has_northbridge(sysroot, gpu);
     }
     Ok(())
+}
+
+fn memory(sysroot: &Path, gpu: &Gpu) -> Result<Option<u64>, Error> {
+    let node = sysroot.join(format!("{NODES}/{}", gpu.node));
+    // The runtime reads only as many banks as the node claims, and none of a GPU that it skips.
+    let runtime_needs_it = || {
+        let banks = Properties::read(&node.join("properties")).map(|p| p.get(["mem_banks_count"]));
+        gpu.access != Access::Withheld && !matches!(banks, Ok([0]))
+    };
+    let bank = node.join("mem_banks/0/properties");
+    match Properties::read(&bank).map(|bank| bank.get(["size_in_bytes"])) {
+        Ok([size]) => Ok((size != 0).then_some(size)),
+        Err(cause) if runtime_needs_it() => Err(cause.at(&bank)),
+        Err(_) => Ok(None),
+    }
 }
 
 /// The kernel gives this voltage sensor to APUs alone, also to those too new for our list.
@@ -54,6 +67,12 @@ pub(crate) fn name(sysroot: &Path, gpus: &mut [Gpu]) {
     }
 }
 
+/// The partitions of an MI300 carry their number in place of a PCI function. The bus has only the
+/// whole card, as function 0.
 fn pci_folder(sysroot: &Path, gpu: &Gpu) -> PathBuf {
-    sysroot.join(format!("sys/bus/pci/devices/{}", gpu.pci))
+    let folder = |pci| sysroot.join(format!("sys/bus/pci/devices/{pci}"));
+    match folder(gpu.pci) {
+        own if gpu.pci.function == 0 || own.exists() => own,
+        _ => folder(PciAddress { function: 0, ..gpu.pci }),
+    }
 }

@@ -28,10 +28,10 @@ pub enum Cause {
     /// It ends early.
     #[error("truncated")]
     Truncated,
-    /// It lacks a property that every kernel reports.
+    /// It lacks a property that nothing can stand in for.
     #[error("has no `{0}` line")]
     Missing(&'static str),
-    /// A property's value is not a decimal number, or is out of range.
+    /// A property's value is not a number, or is out of range.
     #[error("`{0}` is not a valid number")]
     BadValue(&'static str),
 }

@@ -1,7 +1,7 @@
 //! Reads the kernel's small text files, without trusting that they are small, or files.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -29,15 +29,23 @@ pub(crate) fn read(path: &Path) -> Result<String, Cause> {
     read_at_most(path, MAX_FILE_BYTES)
 }
 
+/// A whole file of lines.
 pub(crate) fn read_at_most(path: &Path, bytes: usize) -> Result<String, Cause> {
-    // Without O_NONBLOCK, a pipe in the file's place would hang the program.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let mut text = String::with_capacity(MAX_FILE_BYTES);
-    if file.take(bytes as u64 + 1).read_to_string(&mut text)? > bytes {
+    let text = read_start(path, bytes + 1)?;
+    if text.len() > bytes {
         return Err(Cause::TooLarge(bytes));
     }
-    if !text.ends_with('\n') {
+    if !text.ends_with(b"\n") {
         return Err(Cause::Truncated);
     }
+    Ok(String::from_utf8(text).map_err(io::Error::other)?)
+}
+
+/// No more than the first `bytes` of a file.
+pub(crate) fn read_start(path: &Path, bytes: usize) -> io::Result<Vec<u8>> {
+    // Without O_NONBLOCK, a pipe in the file's place would hang the program.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let mut text = Vec::with_capacity(MAX_FILE_BYTES);
+    file.take(bytes as u64).read_to_end(&mut text)?;
     Ok(text)
 }

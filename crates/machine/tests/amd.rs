@@ -39,6 +39,7 @@ impl Sysroot {
         write(root.properties(0), "cpu_cores_count 16\nsimd_count 0\nmax_engine_clk_ccompute 0\n");
         for node in 1..=count {
             write(root.properties(node), &gpu_properties(node));
+            write(root.properties(node).with_file_name("gpu_id"), "4711\n");
             write(root.path(&format!("dev/dri/renderD{}", 127 + node)), "");
         }
         root
@@ -141,12 +142,10 @@ fn damaged_contents_are_blamed_on_their_file() {
     let sound = gpu_properties(2);
     for (text, cause) in [
         ("", "truncated"),
-        (&sound[..sound.len() - 2], "truncated"),
-        (&sound[..sound.find("unique_id").unwrap()], "truncated"),
-        (&sound.replace("capability", "ability"), "has no `capability` line"),
-        (&sound.replace("49920", "0xc300"), "`location_id` is not a valid number"),
-        (&sound.replace("26273", "65536"), "`device_id` is not a valid number"),
-        (&"\n".repeat(MAX_FILE_BYTES + 1), "larger than 4096 bytes"),
+        (&sound[..sound.find("drm_render_minor").unwrap()], "has no `drm_render_minor` line"),
+        // The runtime stops at the `x`.
+        (&sound.replace("49920", "0xc300"), "has no `drm_render_minor` line"),
+        (&("\n".repeat(MAX_FILE_BYTES) + &sound), "has no `drm_render_minor` line"),
     ] {
         fs::write(root.properties(2), text).unwrap();
         root.assert_blames(2, cause);
@@ -166,7 +165,7 @@ fn a_file_that_is_missing_unreadable_or_endless_is_named() {
     fs::remove_dir(&file).unwrap();
 
     symlink("/dev/zero", &file).unwrap();
-    root.assert_blames(1, "larger than");
+    root.assert_blames(1, "has no `drm_render_minor` line");
     fs::remove_file(&file).unwrap();
 
     assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
