@@ -111,7 +111,7 @@ def assert_hip_is_dated_rightly(release, names):
     table = re.findall(r'\(Self::new\((\d+), (\d+)\), c"(\w+)"\)', source)
     first_exports = {name: (int(major), int(minor)) for major, minor, name in table}
     expected = {name for name, first in first_exports.items() if first <= release}
-    assert expected, "the table of Version::of_hip was not found"
+    assert first_exports, "the table of Version::of_hip was not found"
     assert first_exports.keys() & names == expected
 
 

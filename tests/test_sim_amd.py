@@ -44,7 +44,7 @@ def test_destroying_a_queue_waits_for_the_handlers_as_rocr_does(version, tmp_pat
     probe = [*command, "probe-child", "hip", hip_programs.runtime(version)]
     run(probe, machine).ok()
     racy = (run(probe, machine, variables(SIM_HSA_RACY_EXIT=1)).status for _ in range(3))
-    assert (-signal.SIGSEGV in racy) == (version == "6.3.3")
+    assert (-signal.SIGSEGV in racy) == (version >= "6.3")
 
 
 @on_every_runtime
@@ -59,9 +59,12 @@ def test_code_for_another_architecture_is_refused(version, tmp_path):
     mislabelled = {hip_bundles.entry_id(IGPU.arch): hip_bundles.code_object(RX6800.arch)}
     bundle = hip_bundles.bundle(hip_bundles.entries([RX6800.arch]) | mislabelled)
     program = hip_programs.program("every_gpu", version, bundle)
-    refused, accepted = run([program], amd.machine(tmp_path, [IGPU, RX6800])).lines
-    assert refused.startswith("GPU 0 gfx1036: launch failed: hipError")
-    assert accepted == "GPU 1 gfx1030: ok"
+    result = run([program], amd.machine(tmp_path, [RX6800, IGPU]))
+    assert result.lines[0] == "GPU 0 gfx1030: ok"
+    if version == "7.2.4":
+        assert result.status == -signal.SIGSEGV, "its answer to any launch that has no code"
+    else:
+        assert result.lines[1].startswith("GPU 1 gfx1036: launch failed: hipError")
 
 
 def test_plain_and_compressed_plugins_share_a_process(tmp_path):

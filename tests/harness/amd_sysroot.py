@@ -11,6 +11,7 @@ FIRST_RENDER_MINOR = 128
 _CAPABILITIES = 0x2807A280
 _CAPABILITY_SRAMECC = 1 << 26
 _HEAP_SYSTEM, _HEAP_GPU = 0, 1
+_CACHE_GPU_DATA = 9
 _LINK_PCIE = 2
 _REVISION = 0xC1
 
@@ -96,13 +97,15 @@ def _write_gpu(node: Path, gpu: Gpu, render_minor: int) -> None:
     major, minor, stepping = int(gpu.arch[3:-2]), int(gpu.arch[-2], 16), int(gpu.arch[-1], 16)
     is_rdna = major >= 10
     simds_per_unit = 2 if is_rdna else 4
+    first_simd = 0x80000000 + 0x1000 * int(node.name)
     _write_node(
         node,
         "ip discovery",
         1000 + gpu.bus,
         simd_count=gpu.compute_units * simds_per_unit,
+        caches_count=1,
         io_links_count=1,
-        simd_id_base=0x80000000 + 0x1000 * int(node.name),
+        simd_id_base=first_simd,
         max_waves_per_simd=16 if is_rdna else 10,
         lds_size_in_kb=64,
         wave_front_size=32 if is_rdna else 64,
@@ -129,6 +132,9 @@ def _write_gpu(node: Path, gpu: Gpu, render_minor: int) -> None:
         num_xcc=1,
     )
     _write_memory(node, _HEAP_GPU, gpu.memory)
+    # Debian's builds of ROCr assert that there is a cache.
+    cache = node / "caches/0/properties"
+    _write_properties(cache, processor_id_low=first_simd, level=2, size=4096, type=_CACHE_GPU_DATA)
     _write_link(node, 0, to=0)
 
 

@@ -96,8 +96,8 @@ hsa_status_t hsa_queue_create(hsa_agent_t agent, uint32_t size, hsa_queue_type32
 
 // The thread frees the queue, since it may be in a kernel that never ends.
 hsa_status_t hsa_queue_destroy(hsa_queue_t *ring) {
-    // ROCr's ~AqlQueue waits for an answer from the handler thread. HIP 6.3 depends on that at
-    // exit, when it goes on to free a device that its handlers use. One test turns it off.
+    // ROCr's ~AqlQueue waits for an answer from the handler thread. From 6.3, HIP depends on that
+    // at exit, when it goes on to free a device that its handlers use. One test turns it off.
     if (!getenv("SIM_HSA_RACY_EXIT")) let_handlers_finish();
     hsa_signal_store_screlease(ring->doorbell_signal, DOORBELL_DESTROYED);
     return HSA_STATUS_SUCCESS;
