@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::gfx_override::apparent_processor;
-use super::support::{NEWEST_MODELLED, hip_accepts, rocr_knows};
+use super::support::{hip_accepts, is_modelled, rocr_knows};
 use super::{Access, Gpu, Isa, Lookup, Processor, hip_mask, rocr_mask};
 use crate::Version;
 use crate::devices::Hidden;
@@ -72,7 +72,7 @@ pub(super) fn rocr_agents(
 fn open(gpus: &[Gpu], release: Version, env: Lookup) -> Result<Vec<(usize, Processor)>, Hidden> {
     let mut opened = Vec::new();
     for (index, gpu) in gpus.iter().enumerate() {
-        if release <= NEWEST_MODELLED && !RENDER_MINORS.contains(&gpu.render_minor) {
+        if is_modelled(release) && !RENDER_MINORS.contains(&gpu.render_minor) {
             return Err(Hidden::OutOfRange(gpu.render_node()));
         }
         match gpu.access {
