@@ -38,12 +38,14 @@ def machine(
     version: int = LATEST,
     private_entry_points: bool = False,
     free_waits: bool = True,
+    queue_depth: int | None = None,
     log: Path | None = None,
 ) -> Setup:
     """A machine on which libcuda.so.1 is the simulated driver of that `version`.
 
     With `private_entry_points`, cuGetProcAddress answers with other addresses than dlsym does.
     Without `free_waits`, a plain free skips the wait for the device, which is never promised.
+    A call that finds `queue_depth` pieces of work on its stream waits for the first to end.
     `log` gets the symbol of each driver, runtime and cuBLAS function reached, one a line.
     """
     return variables(
@@ -51,6 +53,7 @@ def machine(
         SIM_CUDA_GPUS=" ".join(f"{gpu.memory}:{gpu.pools:d}" for gpu in gpus),
         SIM_CUDA_PRIVATE_ENTRY_POINTS=int(private_entry_points),
         SIM_CUDA_FREE_WAITS=int(free_waits),
+        **({"SIM_CUDA_QUEUE_DEPTH": queue_depth} if queue_depth else {}),
         **({"SIM_CUDA_LOG": log} if log else {}),
     )
 

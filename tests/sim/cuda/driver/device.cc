@@ -2,7 +2,10 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstring>
+#include <sstream>
 
 #include "sim/cuda/driver/settings.h"
 #include "sim/cuda/driver/state.h"
@@ -14,9 +17,54 @@ Device &device_at(CUdevice ordinal) {
     return machine().devices[ordinal];
 }
 
-static void add_device(size_t memory, bool has_pools) {
+struct Card {
+    size_t memory;
+    int has_pools, bus;
+};
+
+// As the harness tells it to NVML.
+static std::string uuid_of(const Card &card) {
+    char text[41];
+    snprintf(text, sizeof text, "GPU-%02x32f937-d72c-4106-c12f-20bd9faed9f6", uint8_t(card.bus));
+    return text;
+}
+
+// Those that CUDA_VISIBLE_DEVICES leaves. It lists numbers or UUIDs, and ends at the first entry
+// that names no card. Where NVIDIA's guide is silent, this follows PyTorch's imitation.
+static std::vector<Card> visible_cards() {
+    std::vector<Card> all, visible;
+    Card card{};
+    int length;
+    for (const char *rest = settings().gpus.c_str();
+         sscanf(rest, "%zu:%d%n", &card.memory, &card.has_pools, &length) == 2; rest += length) {
+        card.bus++;
+        all.push_back(card);
+    }
+    const char *mask = getenv("CUDA_VISIBLE_DEVICES");
+    if (!mask)
+        return all;
+    bool by_uuid = strncmp(mask, "GPU-", 4) == 0;
+    std::istringstream entries(mask);
+    for (std::string entry; std::getline(entries, entry, ',');) {
+        auto is_named = [&](const Card &card) {
+            int index;
+            return by_uuid ? uuid_of(card) == entry
+                           : sscanf(entry.c_str(), "%d", &index) == 1 && index + 1 == card.bus;
+        };
+        auto named = std::find_if(all.begin(), all.end(), is_named);
+        if (named == all.end())
+            break;
+        if (std::any_of(visible.begin(), visible.end(), is_named))
+            return {};
+        visible.push_back(*named);
+    }
+    return visible;
+}
+
+static void add_device(const Card &card) {
     auto &devices = machine().devices;
-    Device &device = devices.emplace_back(Device{int(devices.size()), memory, has_pools});
+    Device &device = devices.emplace_back(
+        Device{int(devices.size()), card.bus, card.memory, card.has_pools != 0});
     device.primary = new_context(device);
     device.default_pool = device.current_pool = std::make_shared<Pool>(Pool{&device});
     machine().pools.add(device.default_pool);
@@ -36,11 +84,8 @@ API_BEFORE_INIT(cuInit, , 2000, unsigned flags) {
     require(!machine().forked, CUDA_ERROR_NOT_INITIALIZED);
     if (machine().initialised)
         return;
-    size_t memory;
-    int has_pools, length;
-    for (const char *rest = settings().gpus.c_str();
-         sscanf(rest, "%zu:%d%n", &memory, &has_pools, &length) == 2; rest += length)
-        add_device(memory, has_pools);
+    for (const Card &card : visible_cards())
+        add_device(card);
     require(!machine().devices.empty(), CUDA_ERROR_NO_DEVICE);
     refuse_forked_children();
     machine().initialised = true;
@@ -59,6 +104,11 @@ API(cuDeviceTotalMem, _v2, 3020, size_t *out, CUdevice device) {
 API(cuDeviceGetName, , 2000, char *out, int length, CUdevice device) {
     require(out && length > 0);
     snprintf(out, length, "Simulated GPU %d", device_at(device).ordinal);
+}
+
+API(cuDeviceGetUuid, _v2, 11040, CUuuid *out, CUdevice device) {
+    memcpy(at(out).bytes, "?\x32\xf9\x37\xd7\x2c\x41\x06\xc1\x2f\x20\xbd\x9f\xae\xd9\xf6", 16);
+    out->bytes[0] = device_at(device).bus;
 }
 
 API(cuDeviceCanAccessPeer, , 4000, int *out, CUdevice device, CUdevice peer) {
@@ -89,7 +139,7 @@ static int attribute_of(const Device &device, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
         return 48 << 10;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-        return device.ordinal + 1;
+        return device.bus;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:

@@ -1,5 +1,6 @@
 // Finding a function by name, version and flags.
 
+#include <algorithm>
 #include <cstring>
 
 #include "sim/cuda/driver/settings.h"
@@ -15,17 +16,21 @@ static CUdriverProcAddressQueryResult look_up(const char *name, void *&address, 
     // Only CUDA 13 documents that a version beyond the driver's is refused.
     require(version <= sim_driver_version || sim_driver_version < 13000);
 
-    auto rank = [](const Function *f) { return std::pair(f->since, f->form == Form::per_thread); };
-    bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    // The flag is ignored for a function that has no such form. Otherwise only that form will do.
+    auto is_its_form = [&](const Function *f) {
+        return f->form == Form::per_thread && strcmp(f->name, name) == 0;
+    };
+    bool per_thread = flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM &&
+                      std::any_of(__start_sim_functions, __stop_sim_functions, is_its_form);
     auto status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
     const Function *best = nullptr;
     for (auto row = __start_sim_functions; row != __stop_sim_functions; ++row) {
         const Function *function = *row;
         if (strcmp(function->name, name) != 0 || function->since > sim_driver_version ||
-            (function->form == Form::per_thread && !per_thread))
+            (function->form == Form::per_thread) != per_thread)
             continue;
         status = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
-        if (function->since <= version && (!best || rank(function) > rank(best)))
+        if (function->since <= version && (!best || function->since > best->since))
             best = function;
     }
     address = !best                             ? nullptr

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "sim/cuda/driver/settings.h"
 #include "sim/cuda/driver/state.h"
 
 namespace sim {
@@ -59,6 +60,8 @@ static void start_thread(const Ref<Stream> &stream) {
 }
 
 Ref<Task> enqueue(const Ref<Stream> &stream, Work work, Ref<Task> after) {
+    while (stream->queue.size() >= settings().queue_depth)
+        wait_for(stream->queue.front());
     auto task = std::make_shared<Task>(Task{std::move(work), pending_work(*stream)});
     task->after.push_back(after);
     stream->queue.push_back(task);

@@ -65,7 +65,7 @@ struct Pool {
 };
 
 struct Device {
-    int ordinal;
+    int ordinal, bus;
     size_t memory;
     bool has_pools;
     size_t taken = 0; // by plain and graph allocations, and by what the pools have reserved
