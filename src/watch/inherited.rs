@@ -31,9 +31,9 @@ static FIRST_USES: Shared<Vec<FirstUse>> = Shared::new(Vec::new());
 
 /// Where `function`'s first call should go, if that call needs an initialised GPU.
 pub fn tripwire(function: Function) -> Option<usize> {
-    // HIP starts even to give its version.
+    // The other version calls, `cudaDriverGetVersion` and both of HIP's, start their runtime.
     let is_harmless = matches!(function.role(), Role::Register | Role::LookUp)
-        || function.api() != Api::Hip && function.name().ends_with("GetVersion");
+        || matches!(function, Function::cuDriverGetVersion | Function::cudaRuntimeGetVersion);
     (!is_harmless && log::shows(Level::Warn)).then_some(tripped as *const () as usize)
 }
 
@@ -64,6 +64,10 @@ fn note(api: Api, call: Option<(Function, usize)>) {
     let inherited = FIRST_USES.with(|uses| {
         match uses.iter_mut().find(|first| first.platform == platform) {
             Some(first) if first.pid != pid && first.reached_driver => {
+                // It gives the version whether or not the driver can start.
+                if call.is_some_and(|(function, _)| function == Function::cudaDriverGetVersion) {
+                    return None;
+                }
                 return (std::mem::replace(&mut first.warned_pid, pid) != pid).then_some(*first);
             }
             _ if is_probe => {}

@@ -6,11 +6,13 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from harness.cache import CACHE
 from harness.debian import LIBRARIES, Debian
@@ -43,6 +45,16 @@ class Conda(Fixture):
             await rattler.install(records, folder, cache_dir=CACHE / "conda-packages")
 
         asyncio.run(install())
+
+
+@dataclass(frozen=True)
+class CudaDriver(Conda):
+    """Just libcuda.so.1, without the compilers that come with it."""
+
+    def _download(self, folder: Path) -> None:
+        with TemporaryDirectory(dir=folder) as whole:
+            super()._download(Path(whole))
+            shutil.copy(next(Path(whole).rglob("libcuda.so.1")), folder)
 
 
 @dataclass(frozen=True)
@@ -177,6 +189,12 @@ CUDA = {
     }.items()
 }
 
+# By the newest CUDA that each supports. Load one only through harness/real_cuda.py.
+CUDA_DRIVERS = {
+    version: CudaDriver(f"libcuda-{release}", (f"cuda-compat-impl={release}",))
+    for version, release in {12090: "575.57.08", 13020: "595.45.04"}.items()
+}
+
 CTRANSLATE2 = PythonPackages("ctranslate2", ("ctranslate2==4.9.4", "numpy==2.2.6", "pyyaml==6.0.3"))
 CUDA_BINDINGS = PythonPackages("cuda-bindings", ("cuda-bindings==12.9.4", "cuda-pathfinder==1.3.2"))
 
@@ -261,6 +279,7 @@ QUICK: tuple[Fixture, ...] = (
     *HIP.values(),
     *HIP_HEADERS.values(),
     *CUDA.values(),
+    *CUDA_DRIVERS.values(),
     CTRANSLATE2,
     CUDA_BINDINGS,
     *PYTHON.values(),

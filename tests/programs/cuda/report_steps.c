@@ -3,6 +3,7 @@
 //   allocate       cudaMalloc and cudaFree
 //   thread:STEP    that step on a new thread
 //   version        cudaRuntimeGetVersion, which also works in a forked child
+//   driver-version cudaDriverGetVersion
 //   late           cudaGetDevice from an exit handler, and cudaGetDeviceCount from a destructor
 //   child:STEP     that step in a forked child, which then exits
 //   chdir:FOLDER   changes the working folder
@@ -45,6 +46,8 @@ static void take(const char *step) {
         cudaFree(memory);
     } else if (strcmp(step, "version") == 0) {
         cudaRuntimeGetVersion(&ignored);
+    } else if (strcmp(step, "driver-version") == 0) {
+        if (cudaDriverGetVersion(&ignored) != cudaSuccess) errx(1, "%s failed", step);
     } else if (strcmp(step, "late") == 0) {
         calls_late = true;
         atexit(exit_handler);

@@ -65,6 +65,8 @@ cudaError_t cudaDriverGetVersion(int *out) {
     log_call(__func__);
     REQUIRE(out);
     *out = 0;
+    // The real one starts the driver too, and gives the version even if that fails.
+    sim_start_driver();
     RETURN(sim_load_driver() == cudaSuccess ? DRIVER(cuDriverGetVersion, 2020, out) : cudaSuccess);
 }
 
