@@ -1,5 +1,6 @@
 """NVIDIA GPUs as the kernel driver and NVML describe them. `harness.cuda` has CUDA itself."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -36,6 +37,14 @@ T4 = Gpu("Tesla T4", 75, 16 * GIB, 0x17)
 RTX4090 = Gpu("NVIDIA GeForce RTX 4090", 89, 24 * GIB, 0x65)
 A100 = Gpu("NVIDIA A100 80GB PCIe", 80, 80 * GIB, 0xB1)
 
+# What each shows of the kernel. gVisor got its empty list of modules in 2026.
+SANDBOXES = {
+    "gVisor": {},
+    "newer gVisor": {"proc/modules": ""},
+    "LXD": {"proc/modules": "nvidia 1 0 - Live 0x0\n", "sys/module/nvidia/initstate": "live\n"},
+}
+_OTHER_DEVICES = {f"dev/nvidia-{name}": "" for name in ("uvm", "modeset", "caps/nvidia-cap1")}
+
 
 def machine(folder: Path, gpus: Sequence[Gpu]) -> Setup:
     """The driver's files, and an NVML that lists the same GPUs.
@@ -51,6 +60,15 @@ def machine(folder: Path, gpus: Sequence[Gpu]) -> Setup:
         if gpu.mig:
             _write(folder / f"proc/driver/nvidia/capabilities/gpu{minor}/mig/gi1/access", "")
     return nvml(gpus) + variables(GPUSHIM_SYSROOT=folder)
+
+
+def sandboxed(folder: Path, gpus: Sequence[Gpu], sandbox: str) -> Setup:
+    """The same in one of `SANDBOXES`, which pass in the device files and hide the driver's list."""
+    setup = machine(folder, gpus)
+    shutil.rmtree(folder / "proc/driver/nvidia")
+    for name, text in {**_OTHER_DEVICES, **SANDBOXES[sandbox]}.items():
+        _write(folder / name, text)
+    return setup
 
 
 def nvml(gpus: Sequence[Gpu]) -> Setup:

@@ -57,7 +57,7 @@ pub fn refusal(settings: &Settings) -> Option<String> {
         return None;
     }
     let detail = Start::needs(settings, &variables())?;
-    let survey = Survey::new(settings.clone(), detail, TIME_LIMIT);
+    let survey = Survey::new(settings.clone(), detail, nvml::time_limit(settings.sysroot.path()));
     let machine = survey.as_ref().map(|survey| &survey.machine).map_err(String::as_str);
     let selection = Start::new(settings, machine, ASSUMED_HIP, &variables()).selection?;
     selection.refusal.filter(|_| !selection.edits.is_empty()).map(|refusal| refusal.to_string())

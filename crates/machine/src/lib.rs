@@ -7,6 +7,8 @@ mod amd;
 mod amd_specs;
 mod device_file;
 mod error;
+#[cfg(target_os = "linux")]
+mod isolated;
 mod nvidia;
 pub mod nvml;
 mod properties;
@@ -19,7 +21,7 @@ pub use error::{Cause, Error};
 use gpushim_plan::devices::{Detail, Machine};
 pub use sysfs::{MAX_FILE_BYTES, MAX_NODES};
 
-/// Both vendors' GPUs. `ask_nvml` is [`nvml::cards`], or something that runs it at a safe distance.
+/// Both vendors' GPUs. `ask_nvml` runs [`nvml::cards`] at a safe distance, since NVML can hang.
 ///
 /// # Errors
 ///
@@ -36,7 +38,7 @@ pub fn read(
     if detail == Detail::Names {
         amd_specs::name(sysroot, &mut amd);
     }
-    let mut nvidia = nvidia::gpus(sysroot)?;
+    let mut nvidia = nvidia::gpus(sysroot, detail)?;
     let mut nvml_failure = None;
     if nvidia::wants_nvml(sysroot, &nvidia, detail) {
         nvml_failure = ask_nvml().map(|cards| nvidia::complete(&mut nvidia, cards)).err();

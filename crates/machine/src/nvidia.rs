@@ -1,5 +1,7 @@
-//! NVIDIA GPUs, from the driver's files under `/proc`.
+//! NVIDIA GPUs, from the driver's files under `/proc`, or else from the device files.
 
+use std::ffi::OsString;
+use std::fs;
 use std::path::Path;
 
 use gpushim_plan::PciAddress;
@@ -14,15 +16,43 @@ const DRIVER: &str = "proc/driver/nvidia";
 const CONTROL: &str = "/dev/nvidiactl";
 
 /// The GPUs in PCI order, or none if the driver is not loaded. A container lists the host's.
-pub(crate) fn gpus(sysroot: &Path) -> Result<Vec<Gpu>, Error> {
+pub(crate) fn gpus(sysroot: &Path, detail: Detail) -> Result<Vec<Gpu>, Error> {
     let folder = sysroot.join(DRIVER).join("gpus");
     let mut gpus = Vec::new();
     for entry in sysfs::list(&folder).map_err(|cause| cause.at(&folder))? {
+        // Reading that file can wake the GPU, and waits for the driver's lock.
         let path = entry.join("information");
-        let gpu = sysfs::read(&path).and_then(|text| describe(&text, sysroot));
+        let gpu = match detail {
+            Detail::Presence => Ok(anonymous()),
+            _ => sysfs::read(&path).and_then(|text| describe(&text, sysroot)),
+        };
         insert(&mut gpus, gpu.map_err(|cause| cause.at(&path))?);
     }
-    Ok(gpus)
+    Ok(if gpus.is_empty() { from_device_files(sysroot) } else { gpus })
+}
+
+/// gVisor and LXD hide the driver's list. Each GPU that they pass in still has its device file.
+fn from_device_files(sysroot: &Path) -> Vec<Gpu> {
+    if !sysroot.join(CONTROL.trim_start_matches('/')).exists() || is_unloaded(sysroot) {
+        return Vec::new();
+    }
+    let names = fs::read_dir(sysroot.join("dev")).into_iter().flatten().flatten();
+    let minor = |name: OsString| name.to_str()?.strip_prefix("nvidia")?.parse().ok();
+    let mut minors: Vec<u32> = names.filter_map(|entry| minor(entry.file_name())).collect();
+    minors.sort_unstable();
+    let gpu = |minor| Gpu { minor: Some(minor), barred: barrier(sysroot, minor), ..anonymous() };
+    minors.into_iter().map(gpu).collect()
+}
+
+/// Device files can outlive the driver. A kernel that lists no modules at all, as gVisor's does,
+/// says nothing either way.
+fn is_unloaded(sysroot: &Path) -> bool {
+    let modules = sysfs::read_start(&sysroot.join("proc/modules"), 1).unwrap_or_default();
+    !modules.is_empty() && ![DRIVER, "sys/module/nvidia"].iter().any(|p| sysroot.join(p).exists())
+}
+
+fn anonymous() -> Gpu {
+    Gpu { pci: PciAddress::UNKNOWN, ..Gpu::default() }
 }
 
 fn insert(gpus: &mut Vec<Gpu>, gpu: Gpu) {
@@ -72,7 +102,7 @@ pub(crate) fn wants_nvml(sysroot: &Path, gpus: &[Gpu], detail: Detail) -> bool {
         None => gpu.uuid.is_none(),
     };
     match detail {
-        Detail::Kernel => false,
+        Detail::Presence | Detail::Kernel => false,
         // WSL has this device in place of the driver's files.
         _ if gpus.is_empty() => sysroot.join("dev/dxg").exists(),
         Detail::Identities => gpus.iter().any(in_doubt),
@@ -82,6 +112,8 @@ pub(crate) fn wants_nvml(sysroot: &Path, gpus: &[Gpu], detail: Detail) -> bool {
 
 /// Takes in NVML's answer, which lists just the GPUs that this process can use.
 pub(crate) fn complete(gpus: &mut Vec<Gpu>, cards: Vec<Card>) {
+    // What only a device file told of is either among the cards, or no GPU of ours.
+    gpus.retain(|gpu| gpu.pci.is_known() || matches!(gpu.barred, Some(Hidden::Locked(_))));
     for gpu in gpus.iter_mut() {
         gpu.barred.get_or_insert(Hidden::NotOffered);
     }
@@ -90,7 +122,7 @@ pub(crate) fn complete(gpus: &mut Vec<Gpu>, cards: Vec<Card>) {
         let known = gpus.iter().position(|gpu| gpu.pci == pci).map(|index| gpus.remove(index));
         let gpu = Gpu {
             pci,
-            minor: known.and_then(|known| known.minor),
+            minor: known.and_then(|known| known.minor).or(card.minor),
             uuid: Some(card.uuid),
             architecture: card.compute_capability.map(Architecture::Sm),
             specs: Specs { name: Some(card.name), memory: card.memory, integrated: false },

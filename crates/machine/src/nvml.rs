@@ -4,12 +4,15 @@
 //! that asks, for the few that are used here.
 
 use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::path::Path;
 use std::ptr;
+use std::time::Duration;
 
+use gpushim_plan::devices::Detail;
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
-use crate::MAX_NODES;
+use crate::{MAX_NODES, nvidia};
 
 /// What NVML says of one GPU.
 #[derive(Debug, Serialize, Deserialize)]
@@ -20,6 +23,7 @@ pub struct Card {
     pub(crate) memory: Option<u64>,
     pub(crate) compute_capability: Option<u32>,
     pub(crate) mig: bool,
+    pub(crate) minor: Option<u32>,
 }
 
 type Handle = *mut c_void;
@@ -65,6 +69,22 @@ macro_rules! call {
             Err(_) => Err(Failure::Missing(name)),
         }
     }};
+}
+
+/// How long a program's start may wait for NVML, which hangs when a GPU has fallen off the bus.
+pub fn time_limit(sysroot: &Path) -> Duration {
+    // A healthy NVML can take seconds to start, and as many for each GPU that it has to wake.
+    const STEP: Duration = Duration::from_secs(5);
+    let gpus = nvidia::gpus(sysroot, Detail::Presence).map_or(0, |gpus| gpus.len());
+    STEP * (1 + gpus.max(1) as u32)
+}
+
+/// [`cards`], asked in a child process that is given up if it hangs or crashes.
+#[cfg(target_os = "linux")]
+pub fn cards_from_a_child(limit: Duration) -> Result<Vec<Card>, String> {
+    let answer = crate::isolated::run(limit, || serde_json::to_vec(&cards()).unwrap_or_default());
+    let answer = answer.map_err(|failure| failure.to_string())?;
+    serde_json::from_slice(&answer).map_err(|error| error.to_string())?
 }
 
 /// The GPUs that this process can use. NVML is shut down and unloaded again.
@@ -118,6 +138,9 @@ fn describe(library: &Library, gpu: Handle) -> Result<Card, Failure> {
     let has_mig = call!(library, nvmlDeviceGetMigMode(
         gpu => Handle, &mut mig => *mut c_uint, &mut pending => *mut c_uint
     ));
+    let mut node = 0;
+    let has_node =
+        call!(library, nvmlDeviceGetMinorNumber(gpu => Handle, &mut node => *mut c_uint));
     Ok(Card {
         pci: text(&pci.bus_id),
         uuid: text(&uuid),
@@ -125,6 +148,7 @@ fn describe(library: &Library, gpu: Handle) -> Result<Card, Failure> {
         memory: has_memory.is_ok().then_some(memory.total),
         compute_capability: has_capability.is_ok().then(|| (major * 10 + minor).unsigned_abs()),
         mig: has_mig.is_ok() && mig != 0,
+        minor: has_node.is_ok().then_some(node),
     })
 }
 

@@ -14,6 +14,15 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
+    /// For a GPU whose place a sandbox hides. It is no valid address, and sorts last.
+    pub const UNKNOWN: Self =
+        Self { domain: u32::MAX, bus: u8::MAX, device: u8::MAX, function: u8::MAX };
+
+    /// Whether it is a real address.
+    pub fn is_known(self) -> bool {
+        self != Self::UNKNOWN
+    }
+
     /// Unpacks a routing id: eight bits of bus, five of device and three of function.
     pub const fn from_routing_id(domain: u32, id: u16) -> Self {
         let [bus, slot] = id.to_be_bytes();
@@ -37,6 +46,9 @@ impl PciAddress {
 
 impl fmt::Display for PciAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.is_known() {
+            return f.write_str("unknown");
+        }
         let Self { domain, bus, device, function } = self;
         write!(f, "{domain:04x}:{bus:02x}:{device:02x}.{function}")
     }

@@ -40,8 +40,10 @@ fn is_anything_set() -> bool {
 fn make() -> Option<Box<Plan>> {
     let variables = environment::device_variables();
     let detail = Start::needs(settings(), &variables)?;
-    let machine = gpushim_machine::read(settings().sysroot.path(), detail, nvml::cards)
-        .map_err(|error| error.to_string());
+    let sysroot = settings().sysroot.path();
+    let ask_nvml = || nvml::cards_from_a_child(nvml::time_limit(sysroot));
+    let machine =
+        gpushim_machine::read(sysroot, detail, ask_nvml).map_err(|error| error.to_string());
     let hip = linked_hip().unwrap_or(ASSUMED_HIP);
     let start = Start::new(settings(), machine.as_ref().map_err(String::as_str), hip, &variables);
     Some(Box::new(Plan { start, unreadable: machine.err() }))

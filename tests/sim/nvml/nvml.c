@@ -79,6 +79,12 @@ int nvmlDeviceGetPciInfo_v3(const Card *card, PciInfo *out) {
     return SUCCESS;
 }
 
+// The harness gives out minor numbers backwards.
+int nvmlDeviceGetMinorNumber(const Card *card, unsigned *out) {
+    *out = count - 1 - (card - cards);
+    return SUCCESS;
+}
+
 int nvmlDeviceGetUUID(const Card *card, char *out, unsigned size) {
     snprintf(out, size, "%s", card->uuid);
     return SUCCESS;

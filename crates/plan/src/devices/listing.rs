@@ -18,6 +18,8 @@ pub struct Machine {
 /// How much to read of a machine. Each level costs more than the one before, and includes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Detail {
+    /// AMD's topology, and only whether there are NVIDIA GPUs. It wakes none.
+    Presence,
     /// The kernel's files alone.
     Kernel,
     /// NVML too, if those files leave in doubt which GPUs there are.
@@ -170,6 +172,6 @@ impl Listing {
     /// The place of `device` in PCI order among the GPUs that open, as the smi tools number them.
     pub fn smi_index(&self, device: &Device) -> Option<usize> {
         let earlier = self.devices.iter().filter(|other| other.opens && other.pci < device.pci);
-        device.opens.then(|| earlier.count())
+        (device.opens && device.pci.is_known()).then(|| earlier.count())
     }
 }

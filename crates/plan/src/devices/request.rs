@@ -38,6 +38,12 @@ impl<'a> Request<'a> {
             || self.devices.selectors().iter().any(is_sm)
     }
 
+    /// Whether it goes by anything that tells one NVIDIA GPU from another, but their numbers.
+    pub fn needs_identities(&self) -> bool {
+        let is_name = |s: &Selector| matches!(s, Selector::Pci(_) | Selector::Uuid(_));
+        self.order != DeviceOrder::Vendor || self.devices.selectors().iter().any(is_name)
+    }
+
     pub fn detail(&self) -> Detail {
         if self.needs_specs() { Detail::Specs } else { Detail::Identities }
     }

@@ -10,7 +10,7 @@ use super::{
     PCI_ORDER, Variables, Vendor, comma_list,
 };
 use crate::settings::{DeviceOrder, Devices, Problem, Selector};
-use crate::{Version, amd};
+use crate::{Version, amd, nvidia};
 
 /// An empty mask would do on most releases, but HIP 5.2 takes it for no mask at all.
 const NO_GPU: &str = "-1";
@@ -93,11 +93,14 @@ impl Selection {
         }
         let machine = machine.map_err(|error| Refusal::Unreadable(error.to_owned()))?;
         let nvidia = machine.listing(Vendor::Nvidia, hip, variables);
-        if let Some(failure) = &machine.nvml_failure
-            && request.needs_specs()
-            && nvidia.count() > 0
-        {
-            return Err(Refusal::NoNvml(failure.clone()));
+        if let Some(failure) = &machine.nvml_failure {
+            let is_anonymous = nvidia.shown().iter().any(|device| !device.pci.is_known());
+            if request.needs_specs() && nvidia.count() > 0
+                || request.needs_identities() && is_anonymous
+                || nvidia::mask_is_opaque(&machine.nvidia, variables)
+            {
+                return Err(Refusal::NoNvml(failure.clone()));
+            }
         }
         let nvidia = choose(request, &nvidia)?;
         let amd = choose(request, &machine.listing(Vendor::Amd, hip, variables))?;

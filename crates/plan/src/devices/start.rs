@@ -22,8 +22,15 @@ pub struct Start {
 impl Start {
     /// How much of the machine the plan needs. `None` if there is nothing to do on any machine.
     pub fn needs(settings: &Settings, variables: &Variables) -> Option<Detail> {
+        // Repairs are on by default, in every process, so none of them may wait for NVML.
+        let detail = |fix| match fix {
+            Fix::MaskSpelling => Detail::Kernel,
+            // These repair only what AMD's runtime reads. Slurm makes one of them a suspect in
+            // every process of an NVIDIA node.
+            _ => Detail::Presence,
+        };
         let may_act = |&fix: &Fix| settings.allows(fix) && repairs::suspects(fix, variables);
-        let for_repairs = repairs::FIXES.iter().any(may_act).then_some(Detail::Kernel);
+        let for_repairs = repairs::FIXES.into_iter().filter(may_act).map(detail).max();
         Request::pending(settings, variables).map(|request| request.detail()).or(for_repairs)
     }
 

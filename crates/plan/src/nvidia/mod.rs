@@ -14,7 +14,7 @@ use crate::devices::{
 /// A GPU as the driver reports it, before any variable has hidden it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gpu {
-    /// Where it sits.
+    /// Where it sits, if more is known of it than its device file.
     pub pci: PciAddress,
     /// The N of `/dev/nvidiaN`. WSL has no such files.
     pub minor: Option<u32>,
@@ -28,6 +28,12 @@ pub struct Gpu {
     pub mig: bool,
     /// Why this process cannot use it.
     pub barred: Option<Hidden>,
+}
+
+/// Whether CUDA's mask, however it is spelt, goes by UUIDs that `gpus` have not told.
+pub(crate) fn mask_is_opaque(gpus: &[Gpu], variables: &Variables) -> bool {
+    variables.get(CUDA_MASK).is_some_and(|mask| mask.to_ascii_uppercase().contains("GPU-"))
+        && gpus.iter().any(|gpu| gpu.barred.is_none() && gpu.uuid.is_none())
 }
 
 /// `gpus` is in PCI order.
@@ -58,8 +64,10 @@ pub(crate) fn listing(gpus: &[Gpu], variables: &Variables) -> Listing {
     let by_uuid = mask.is_some_and(|mask| mask.starts_with("GPU-"));
     let by_instance = mask.is_some_and(|mask| mask.starts_with("MIG-"));
     // Fastest first has nothing to choose between cards of one model, and leaves them in bus order.
-    let alike = usable.windows(2).all(|pair| pair[0].specs.name == pair[1].specs.name);
-    let by_bus = alike || variables.get(CUDA_ORDER) == Some(PCI_ORDER);
+    let is_twin = |a: &Gpu, b: &Gpu| a.specs.name.is_some() && a.specs.name == b.specs.name;
+    let alike = usable.windows(2).all(|pair| is_twin(pair[0], pair[1]));
+    let is_placed = usable.iter().all(|gpu| gpu.pci.is_known());
+    let by_bus = alike || is_placed && variables.get(CUDA_ORDER) == Some(PCI_ORDER);
     let certainty = if usable.is_empty() || (selected.is_empty() && !by_instance) {
         Certainty::Exact
     } else if by_instance || usable.iter().any(|gpu| gpu.mig) {

@@ -5,7 +5,7 @@ use crate::devices::{
     CUDA_MASK, Edit, HIP_MASK, MASKS, MAX_GPUS, Machine, OVERRIDE, Variables, Vendor, comma_list,
 };
 use crate::settings::{spells, typed_list};
-use crate::{Fix, Version, amd};
+use crate::{Fix, Version, amd, nvidia};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Meaning {
@@ -67,6 +67,9 @@ fn examine_one(
     hip: Version,
     variables: &Variables,
 ) -> Option<Finding> {
+    if name == CUDA_MASK && nvidia::mask_is_opaque(&machine.nvidia, variables) {
+        return None;
+    }
     // Each mask is judged alone, so that a fault in another variable is not blamed on it.
     let alone = variables.without(|n| n != name && (MASKS.contains(&n) || n.starts_with(OVERRIDE)));
     let counts = |edits: &[Edit]| {

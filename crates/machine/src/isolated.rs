@@ -1,0 +1,142 @@
+//! Runs code that may hang or crash in a process of its own, which the program never notices.
+//!
+//! A thread would not do. It cannot be ended, its crash is the program's, and it cannot load a
+//! library while our constructor holds the loader's lock.
+
+use std::ffi::{c_int, c_long};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd};
+use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
+use std::{ptr, thread};
+
+/// Ends the answer. The pipe's own end may not come, if another thread has forked meanwhile.
+const END: u8 = 0;
+
+/// Why there is no answer.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("it did not answer within {} s", .0.as_secs())]
+    Stuck(Duration),
+    #[error("it crashed")]
+    Crashed,
+    #[error("no process could be run to ask it: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// What `work` returns, which must hold no NUL. Nothing else that it does reaches this process.
+pub(crate) fn run(limit: Duration, work: impl FnOnce() -> Vec<u8>) -> Result<Vec<u8>, Failure> {
+    let (reader, writer) = io::pipe()?;
+    // Unlike `fork`, this runs nobody's fork handlers. And with no signal in its flags, the child
+    // sends no SIGCHLD and is hidden from the program's `wait`.
+    const NONE: c_long = 0;
+    // SAFETY: the child has its own copy of the memory, and never returns into the program. If it
+    // finds a lock that another thread held, it only waits until we end it.
+    let _child = match unsafe { libc::syscall(libc::SYS_clone, NONE, NONE, NONE, NONE, NONE) } {
+        -1 => return Err(io::Error::last_os_error().into()),
+        0 => answer(writer, work),
+        child => Child(child as libc::pid_t),
+    };
+    drop(writer);
+    receive(reader, limit)
+}
+
+fn answer(writer: PipeWriter, work: impl FnOnce() -> Vec<u8>) -> ! {
+    _ = panic::catch_unwind(AssertUnwindSafe(|| {
+        let mut writer = leave_the_program(writer);
+        writer.write_all(&work()).and_then(|()| writer.write_all(&[END]))
+    }));
+    // SAFETY: it has no preconditions. `exit` would run the program's handlers.
+    unsafe { libc::_exit(0) }
+}
+
+/// Gives up the program's signal handlers and files. A child that is stuck in the kernel cannot be
+/// killed, and would otherwise keep the program's pipes open for whoever reads them.
+fn leave_the_program(writer: PipeWriter) -> PipeWriter {
+    const OURS: c_int = 3;
+    const LAST_SIGNAL: c_int = 64;
+    // SAFETY: these take plain numbers, a limit and a C string. Nothing in this child uses the
+    // descriptors that are closed, and `OURS` becomes the only owner of the pipe.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as c_long);
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        for signal in 1..=LAST_SIGNAL {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        libc::dup2(writer.into_raw_fd(), OURS);
+        let null = libc::open64(c"/dev/null".as_ptr(), libc::O_RDWR);
+        for standard in 0..OURS {
+            libc::dup2(null, standard);
+        }
+        // Linux has it from 5.9. Before that, the other files stay open for as long as the child.
+        libc::syscall(libc::SYS_close_range, c_long::from(OURS + 1), c_long::from(c_int::MAX), 0);
+        PipeWriter::from_raw_fd(OURS)
+    }
+}
+
+fn receive(mut reader: PipeReader, limit: Duration) -> Result<Vec<u8>, Failure> {
+    // Counted in ticks, because a preload such as libfaketime can stop the clock, and so that time
+    // spent in Ctrl-Z is not held against the child.
+    const TICK_MILLISECONDS: u16 = 100;
+    let mut ticks_left = limit.as_millis() / u128::from(TICK_MILLISECONDS);
+    let (mut answer, mut buffer) = (Vec::new(), [0; 4096]);
+    while answer.pop_if(|last| *last == END).is_none() {
+        let mut pipe = libc::pollfd { fd: reader.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: it is given one entry, and that many.
+        if unsafe { libc::poll(&mut pipe, 1, TICK_MILLISECONDS.into()) } <= 0 {
+            ticks_left = ticks_left.checked_sub(1).ok_or(Failure::Stuck(limit))?;
+            continue;
+        }
+        match reader.read(&mut buffer) {
+            Ok(0) => return Err(Failure::Crashed),
+            Ok(count) => answer.extend(&buffer[..count]),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(answer)
+}
+
+/// Is ended when dropped.
+struct Child(libc::pid_t);
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        const NAP: Duration = Duration::from_micros(500);
+        const NAPS: usize = 1000;
+        const FLAGS: c_int = libc::WNOHANG | libc::__WCLONE;
+        // SAFETY: the id is our child's until we have collected it.
+        unsafe { libc::kill(self.0, libc::SIGKILL) };
+        // One that is stuck inside the driver may never die, so we do not wait for long.
+        for _ in 0..NAPS {
+            // SAFETY: as above, and the status may be null.
+            if unsafe { libc::waitpid(self.0, ptr::null_mut(), FLAGS) } != 0 {
+                return;
+            }
+            thread::sleep(NAP);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    #[test]
+    fn an_answer_may_be_longer_than_the_pipe() {
+        let long = vec![b'x'; 1 << 20];
+        let copy = long.clone();
+        assert_eq!(run(PATIENCE, || copy).unwrap(), long);
+        assert_eq!(run(PATIENCE, Vec::new).unwrap(), []);
+    }
+
+    #[test]
+    fn work_that_never_ends_is_given_up() {
+        let forever = || loop {
+            thread::sleep(PATIENCE);
+        };
+        assert!(matches!(run(Duration::from_millis(200), forever), Err(Failure::Stuck(_))));
+    }
+}
