@@ -94,7 +94,9 @@ def test_the_simulator_answers_look_ups_as_the_driver_does():
 def test_the_real_runtime_gives_its_own_error(shim, reports, major, allocator):
     program = [cuda.program("sim_runtime", major=major)]
     alone = run(program, real_stack(major)).ok()
-    assert run(program, shim.on(report_dir=reports, allocator=allocator), real_stack(major)) == alone
+    assert (
+        run(program, shim.on(report_dir=reports, allocator=allocator), real_stack(major)) == alone
+    )
     report = reports.one()
     assert report["calls"]["cudaGetDeviceCount"] == 1
     assert sum(n for name, n in report["calls"].items() if "GetProcAddress" in name) > 300

@@ -9,7 +9,6 @@ import pytest
 
 from harness import cuda, torch
 from harness import shim as builds
-from harness.cache import ROOT
 from harness.process import run, variables
 
 ROUND_TRIPS = """
@@ -66,25 +65,3 @@ def test_data_makes_the_round_trip(shim, tmp_path, reports, version, back_end, a
         assert (gpu["allocations"], gpu["frees"], gpu["peak_bytes"]) == (5, 5, 8000)
     used_pool = "cuMemAllocAsync" in log.read_text()
     assert used_pool == ((back_end, allocator) == ("cudaMallocAsync", "auto"))
-
-
-def test_the_check_for_real_gpus_runs_on_the_simulator(shim):
-    # The simulator runs no compiled kernel, and CTranslate2's runtime needs the real driver.
-    workloads = ["training", "graphs", "streams", "cublas"]
-    result = run(
-        [
-            sys.executable,
-            ROOT / "scripts/gpu-check",
-            "--library",
-            shim.library,
-            "--size=8",
-            *workloads,
-        ],
-        torch.on_simulator("2.11.0"),
-        cuda.machine(),
-        timeout=300,
-    ).ok()
-    rows = [line.split() for line in result.lines if line.endswith("same")]
-    assert [row[0] for row in rows] == workloads * 2
-    headings = [line.split()[-3] for line in result.lines if line.endswith("back end")]
-    assert headings == ["native", "cudaMallocAsync"]

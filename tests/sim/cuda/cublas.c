@@ -46,6 +46,7 @@ cublasStatus_t cublasCreate(cublasHandle_t *out) {
 
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
     ENTER(handle);
+    cudaDeviceSynchronize(); // as documented
     free(handle);
     destroyed++;
     return CUBLAS_STATUS_SUCCESS;

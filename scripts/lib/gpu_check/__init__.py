@@ -1,0 +1,1 @@
+"""scripts/gpu-check. `probes` touch the GPU, in child processes; the other modules judge them."""

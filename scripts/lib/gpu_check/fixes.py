@@ -1,0 +1,31 @@
+"""Each of PyTorch's faults shows without gpushim, and is gone with it."""
+
+from .outcome import Verdict
+from .runner import Mode, Runner
+
+
+def lazy_call(runner: Runner) -> tuple[Verdict, str]:
+    return _judge(runner, "torch_faults.lazy_call")
+
+
+def blas_maps(runner: Runner) -> tuple[Verdict, str]:
+    # glibc then overwrites what is freed, so that a stale entry of the map does not go unnoticed.
+    spoil = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
+    return _judge(runner, "torch_faults.blas_maps", GLIBC_TUNABLES=spoil)
+
+
+def _judge(runner: Runner, probe: str, **variables: str) -> tuple[Verdict, str]:
+    control = runner.ask(probe, Mode.ALONE, **variables)
+    if control.error:
+        return Verdict.UNDECIDED, f"without gpushim: {control.error}"
+    cured = runner.ask(probe, Mode.DEFAULTS, **variables)
+    if remains := cured.error or cured.value["fault"]:
+        return Verdict.FAIL, f"with gpushim: {remains}"
+    fault, state = control.value["fault"], cured.value["state"]
+    if fault and state == "applied":
+        return Verdict.PASS, f"alone: {fault}; cured with gpushim"
+    if fault:
+        return Verdict.FAIL, f"alone: {fault}; but the fix is {state}"
+    if state == "not-needed":
+        return Verdict.SKIP, "this PyTorch does not have the fault, and is left alone"
+    return Verdict.UNDECIDED, f"the fault did not show without gpushim, and the fix is {state}"

@@ -1,0 +1,25 @@
+"""What a check comes to."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class Verdict(str, Enum):
+    PASS = "pass"
+    FAIL = "FAIL"
+    # The control did not do its part, or the time ran out.
+    UNDECIDED = "UNDECIDED"
+    # It does not apply to this machine.
+    SKIP = "skip"
+    # A fact about the driver, with no right or wrong.
+    NOTE = "note"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    check: str
+    verdict: Verdict
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.verdict.value:10}{self.check:26}{self.text}"

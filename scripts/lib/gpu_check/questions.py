@@ -1,0 +1,100 @@
+"""What gpushim assumes of a real driver. The simulator assumes the same, so it cannot tell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .outcome import Verdict
+from .runner import Mode, Runner
+
+
+class NoAnswer(Exception):
+    """Its arguments are the verdict, and why."""
+
+
+def _ask(runner: Runner, probe: str, mode: Mode, **variables: str) -> Any:
+    answer = runner.ask(probe, mode, **variables)
+    if answer.error:
+        verdict = Verdict.UNDECIDED if mode is Mode.ALONE else Verdict.FAIL
+        raise NoAnswer(verdict, f"{mode.value}: {answer.error}")
+    if answer.skip:
+        raise NoAnswer(Verdict.SKIP, answer.skip)
+    return answer.value
+
+
+def _verdict(faults: list[str], otherwise: str) -> tuple[Verdict, str]:
+    return (Verdict.FAIL, "; ".join(faults)) if faults else (Verdict.PASS, otherwise)
+
+
+def look_ups(runner: Runner) -> tuple[Verdict, str]:
+    """Once the driver has started, can gpushim still tell its functions by their addresses?"""
+    alone, watched = (_ask(runner, "driver.look_ups", mode) for mode in (Mode.ALONE, Mode.WATCHED))
+    missed = [f"{name} is not wrapped" for name, it in watched.items() if not it["is_wrapped"]]
+    exports = sum(it["is_export"] for it in alone.values())
+    return _verdict(missed, f"all are wrapped; {exports} of {len(alone)} are the driver's exports")
+
+
+def stateless(runner: Runner) -> tuple[Verdict, str]:
+    """Does the stateless allocator keep out of the vendor's pool?"""
+    if not _ask(runner, "driver.bytes_in_the_pool", Mode.ALONE):
+        return Verdict.UNDECIDED, "the pool does not count its blocks"
+    if _ask(runner, "driver.bytes_in_the_pool", Mode.STATELESS):
+        return Verdict.FAIL, "the block still came from the pool"
+    return Verdict.PASS, "the block comes from the pool alone, and not with gpushim"
+
+
+def capture(runner: Runner) -> tuple[Verdict, str]:
+    """Does a cudaFree in relaxed mode leave another thread's capture valid?"""
+    alone, ours = (_ask(runner, "driver.captures", mode) for mode in (Mode.ALONE, Mode.STATELESS))
+    faults = [
+        f"{kind}: statuses {ours[kind]} with the stateless allocator"
+        for kind in alone
+        if any(ours[kind]) and not any(alone[kind])
+    ]
+    if any(alone["relaxed"]):
+        faults.append(f"the driver refuses it in relaxed mode too: statuses {alone['relaxed']}")
+    if not faults and not any(alone["strict"]):
+        return Verdict.UNDECIDED, "even a strict cudaFree left the capture valid"
+    return _verdict(faults, "only a strict cudaFree spoils another thread's capture")
+
+
+def masks(runner: Runner) -> tuple[Verdict, str]:
+    """What does cuInit make of odd masks? gpushim may change only those that leave no GPU."""
+    uuid = _ask(runner, "driver.first_uuid", Mode.ALONE)
+    plain = ["all", "[0]", '"0"', ",0"]
+    counts, faults = [], []
+    for mask in (*plain, "0,0", uuid.upper(), f"{uuid},1", f"0,{uuid}"):
+        alone, ours = (
+            _ask(runner, "driver.visible", mode, CUDA_VISIBLE_DEVICES=mask)
+            for mode in (Mode.ALONE, Mode.DEFAULTS)
+        )
+        name = mask.replace(uuid, "uuid").replace(uuid.upper(), "UUID")
+        counts.append(f"{name} {alone['count']}/{ours['count']}")
+        if alone["count"] and ours != alone:
+            faults.append(f"{name} works alone, and gpushim made it {ours['mask']}")
+        elif mask in plain and not ours["count"]:
+            faults.append(f"{name} is not repaired")
+    return _verdict(faults, f"GPUs alone/with gpushim: {'  '.join(counts)}")
+
+
+def fork(runner: Runner) -> tuple[Verdict, str]:
+    """Which calls succeed in a forked child? gpushim must warn of just the others."""
+    alone, ours = (_ask(runner, "driver.after_fork", mode) for mode in (Mode.ALONE, Mode.WATCHED))
+    faults = []
+    for name, it in ours.items():
+        status = alone[name]["status"]
+        if it["status"] != status:
+            faults.append(f"{name} gives {it['status']}, and {status} alone")
+        elif it["warned"] != (status != 0):
+            faults.append(f"{name} gives {status} with {'a' if it['warned'] else 'no'} warning")
+    working = [name for name, it in alone.items() if it["status"] == 0]
+    return _verdict(faults, f"these work, and the others get a warning: {', '.join(working)}")
+
+
+def launch_queue(runner: Runner) -> tuple[Verdict, str]:
+    """In which call does a program wait when a stream is full? The watchdog has to be there."""
+    depths = _ask(runner, "launch_queue.depths", Mode.ALONE)
+    return Verdict.NOTE, ", ".join(
+        f"{call} {'does not block' if depth is None else f'blocks after {depth}'}"
+        for call, depth in depths.items()
+    )
