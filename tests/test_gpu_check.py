@@ -15,7 +15,6 @@ PROGRAMS = TESTS / "programs/gpu_check"
 SIZE = 7
 FAILED, UNDECIDED = 1, 3
 QUESTIONS = ["look-ups", "stateless", "capture", "fork", "masks"]
-FIXES = ["torch-lazy-call", "torch-blas-maps"]
 TORCH_WORKLOADS = ["training", "graphs", "streams", "data-loader"]
 
 
@@ -67,9 +66,11 @@ def sabotage(harm):
 
 @pytest.mark.full
 def test_gpushim_passes(check, library, machine):
-    status, rows, _ = check(library, ["--repeats=3"], torch.on_simulator("2.9.1"), machine)
+    racing = torch.preempting() + preload(compiler.library("librace.so", [PROGRAMS / "race.c"]))
+    status, rows, _ = check(library, ["--repeats=3"], racing, torch.on_simulator("2.9.1"), machine)
     with_pools = [f"{name}/async" for name in TORCH_WORKLOADS]
-    passing = [*QUESTIONS, *FIXES, "dlopen", "cublas", *TORCH_WORKLOADS, *with_pools]
+    fixes = ["torch-lazy-call", "torch-blas-maps"]
+    passing = [*QUESTIONS, *fixes, "dlopen", "cublas", *TORCH_WORKLOADS, *with_pools]
     assert (status, having("pass", rows)) == (0, passing), rows
     assert rows["launch-queue"].count("blocks after 99") == 3
     assert rows["compile"] == "skip Triton is not installed"

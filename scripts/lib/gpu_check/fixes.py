@@ -3,6 +3,9 @@
 from .outcome import Verdict
 from .runner import Mode, Runner
 
+# How often a fault that should be there is looked for again. A race is a matter of chance.
+RETRIES = 2
+
 
 def lazy_call(runner: Runner) -> tuple[Verdict, str]:
     return _judge(runner, "torch_faults.lazy_call")
@@ -22,6 +25,10 @@ def _judge(runner: Runner, probe: str, **variables: str) -> tuple[Verdict, str]:
     if remains := cured.error or cured.value["fault"]:
         return Verdict.FAIL, f"with gpushim: {remains}"
     fault, state = control.value["fault"], cured.value["state"]
+    for _ in range(RETRIES):
+        if not fault and state == "applied":
+            again = runner.ask(probe, Mode.ALONE, **variables)
+            fault = None if again.error else again.value["fault"]
     if fault and state == "applied":
         return Verdict.PASS, f"alone: {fault}; cured with gpushim"
     if fault:
