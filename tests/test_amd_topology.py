@@ -4,10 +4,11 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
-from harness import amd
+from harness import amd, rocm
 from harness.amd import GIB, MI100, RX6800
 from harness.devices import list_gpus, listed
 from harness.process import run
@@ -33,9 +34,9 @@ def without(key):
     return lambda text: re.sub(rf"(?m)^{key} .*\n", "", text)
 
 
-def real_and_predicted(machine, sysroot):
-    real = run([list_gpus()], machine).ok().lines
-    return real, run([example("predict_hip"), "6.3.3", sysroot]).ok().lines
+def real_and_predicted(machine, sysroot, version="6.3.3"):
+    real = run([list_gpus(version)], machine).ok().lines
+    return real, run([example("predict_hip"), version, sysroot]).ok().lines
 
 
 def table(shim, machine):
@@ -76,23 +77,32 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_the_text_is_read_as_rocr_reads_it(tmp_path, spelling):
+# These spoil `capability`, and ROCr 7.2 then lists no GPU.
+REFUSED = {("a word for a number", "7.2.4"), ("signed", "7.2.4"), ("overflowing", "7.2.4")}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "version"), sorted({*product(SPELLINGS, ["5.7.1", "6.3.3", "7.2.4"])} - REFUSED)
+)
+def test_the_text_is_read_as_rocr_reads_it(tmp_path, spelling, version):
     machine = amd.kernel_machine(tmp_path, GPUS)
     edit(tmp_path, NODE, SPELLINGS[spelling])
-    real, predicted = real_and_predicted(machine, tmp_path)
+    real, predicted = real_and_predicted(machine, tmp_path, version)
     assert (predicted, len(real)) == (real, 2)
 
 
-def test_the_device_settings_work_on_the_least_that_rocr_takes(shim, tmp_path):
+@pytest.mark.parametrize("version", rocm.RELEASES)
+def test_the_device_settings_work_on_the_least_that_rocr_takes(shim, tmp_path, version):
     machine = amd.kernel_machine(tmp_path, GPUS)
     for name in ("0/properties", "1/properties", NODE):
         edit(tmp_path, name, without("max_engine_clk_ccompute"))
     edit(tmp_path, "0/properties", without("simd_count"))
     edit(tmp_path, BANK, without("mem_clk_max"))
-    assert listed(run([list_gpus()], machine), GPUS) == GPUS
+    assert listed(run([list_gpus(version)], machine), GPUS) == GPUS
 
-    result = run([list_gpus()], shim.on(device_order="memory"), machine)
+    # On HIP 7.2 that fix would have its say about the Radeon.
+    ordering = shim.on(device_order="memory", fixes="-hip-pool-corruption")
+    result = run([list_gpus(version)], ordering, machine)
     assert (listed(result, GPUS), said(result)) == ([MI100, RX6800], [])
 
 
