@@ -71,6 +71,8 @@ pub struct Definition<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Dynamic<'a> {
     base: usize,
+    /// What the loader has yet to add to the tags that it relocates elsewhere.
+    missing_bias: usize,
     tags: usize,
     strings: usize,
     symbols: usize,
@@ -81,21 +83,40 @@ pub struct Dynamic<'a> {
 }
 
 impl<'a> Dynamic<'a> {
+    /// `base` is the module's bias. It wraps round if the module lies below its link address.
+    ///
     /// # Safety
-    /// `tags` is the dynamic section of the module loaded at `base`, which outlives `'a`.
-    pub unsafe fn new(base: usize, tags: *const Tag) -> Self {
+    /// `tags` is the dynamic section of that module, which outlives `'a`.
+    pub unsafe fn new(base: usize, tags: *const Tag, known_read_only: bool) -> Self {
         let mut dynamic = Self { base, tags: tags as usize, ..Self::default() };
         for Tag(tag, value) in dynamic.tags() {
             match tag {
-                DT_STRTAB => dynamic.strings = dynamic.address(value),
-                DT_SYMTAB => dynamic.symbols = dynamic.address(value),
-                DT_GNU_HASH => dynamic.gnu_hash = dynamic.address(value),
-                DT_HASH => dynamic.sysv_hash = dynamic.address(value),
-                DT_VERSYM => dynamic.versions = dynamic.address(value),
+                DT_STRTAB => dynamic.strings = value,
+                DT_SYMTAB => dynamic.symbols = value,
+                DT_GNU_HASH => dynamic.gnu_hash = value,
+                DT_HASH => dynamic.sysv_hash = value,
+                DT_VERSYM => dynamic.versions = value,
                 _ => {}
             }
         }
+        if !dynamic.is_relocated(known_read_only) {
+            dynamic.missing_bias = base;
+            let Self { strings, symbols, gnu_hash, sysv_hash, versions, .. } = &mut dynamic;
+            for table in [strings, symbols, gnu_hash, sysv_hash, versions] {
+                *table = if *table == 0 { 0 } else { table.wrapping_add(base) };
+            }
+        }
         dynamic
+    }
+
+    /// glibc adds the bias to the tables' tags in place, except in the vDSO and, since 2.35, in any
+    /// read-only section. The right reading is the one that puts the strings near this section.
+    fn is_relocated(self, known_read_only: bool) -> bool {
+        const LARGEST_MODULE: usize = 1 << 36;
+        let linked_at = self.tags.wrapping_sub(self.base);
+        let is_near = |link_address: usize| link_address.abs_diff(linked_at) < LARGEST_MODULE;
+        // With a small bias, both are near.
+        is_near(self.strings.wrapping_sub(self.base)) && !(known_read_only && is_near(self.strings))
     }
 
     pub fn soname(self) -> Option<&'a CStr> {
@@ -134,7 +155,7 @@ impl<'a> Dynamic<'a> {
                 && matches!(symbol.st_info & 0xf, STT_FUNC | STT_NOTYPE)
                 && self.version_index(index) & VERSION_HIDDEN == 0
         })?;
-        let address = self.base + self.symbol(index).st_value as usize;
+        let address = self.base.wrapping_add(self.symbol(index).st_value as usize);
         Some(Definition { address, version: self.version(index) })
     }
 
@@ -157,7 +178,10 @@ impl<'a> Dynamic<'a> {
         // Before any name is read: PyTorch has hundreds of thousands of other kinds.
         let wanted = move |entry: &&Elf64_Rela| kinds.contains(&(entry.r_info as u32));
         tables.flatten().filter(wanted).map(move |entry| {
-            (self.name((entry.r_info >> 32) as usize), self.base + entry.r_offset as usize)
+            (
+                self.name((entry.r_info >> 32) as usize),
+                self.base.wrapping_add(entry.r_offset as usize),
+            )
         })
     }
 
@@ -240,12 +264,9 @@ impl<'a> Dynamic<'a> {
     }
 
     fn table(self, tag: isize) -> Option<usize> {
-        self.value(tag).map(|value| self.address(value))
-    }
-
-    /// glibc adds the base to some tags in place, and to none in a read-only section.
-    fn address(self, value: usize) -> usize {
-        if value < self.base { value.wrapping_add(self.base) } else { value }
+        let is_never_relocated = matches!(tag, DT_VERDEF | DT_VERNEED);
+        let bias = if is_never_relocated { self.base } else { self.missing_bias };
+        self.value(tag).map(|value| value.wrapping_add(bias))
     }
 
     fn symbol(self, index: usize) -> &'a Elf64_Sym {

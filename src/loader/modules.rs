@@ -30,7 +30,9 @@ impl<'a> Module<'a> {
         let (name, headers) = unsafe { (CStr::from_ptr(info.dlpi_name), headers(info)) };
         let tags = segments(base, headers, libc::PT_DYNAMIC).next();
         // SAFETY: that segment is the dynamic section.
-        let dynamic = tags.map(|(tags, _)| unsafe { Dynamic::new(base, tags.start as *const _) });
+        let dynamic = tags.map(|(tags, flags)| unsafe {
+            Dynamic::new(base, tags.start as *const _, flags & libc::PF_W == 0)
+        });
         Self { base, name, headers, dynamic: dynamic.unwrap_or_default() }
     }
 
@@ -98,7 +100,10 @@ fn segments(
 /// The extent will not do. The kernel leaves the gaps between the loader's own segments free, and in
 /// older builds one is wide enough for other libraries to land in.
 fn holds(base: usize, headers: &[Elf64_Phdr], address: usize) -> bool {
-    base <= address && segments(base, headers, libc::PT_LOAD).any(|(at, _)| at.contains(&address))
+    // The first segment is the lowest, and rules out half of all modules at once.
+    let mut from_below =
+        segments(base, headers, libc::PT_LOAD).take_while(|(at, _)| at.start <= address);
+    from_below.any(|(at, _)| address < at.end)
 }
 
 /// Calls `visit` for each module until it returns something. No module is added or removed

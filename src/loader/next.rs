@@ -63,7 +63,7 @@ impl Next {
         });
         for map in maps {
             // SAFETY: a link map gives a loaded module's base and dynamic section.
-            let dynamic = unsafe { Dynamic::new(map.base, map.tags) };
+            let dynamic = unsafe { Dynamic::new(map.base, map.tags, false) };
             if ptr::eq(map.tags, &raw const _DYNAMIC) {
                 after_us = true;
             } else if let Some(definition) = dynamic.definition(self.name) {
