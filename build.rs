@@ -10,9 +10,6 @@ const ABI: u32 = 0;
 /// Imports that a process with no GPU never calls. Looking one up at start costs every process 600
 /// instructions. A name that is missing here is only slower, and one that is not used is dropped.
 const COLD_IMPORTS: &str = "
-    _Unwind_Backtrace _Unwind_DeleteException _Unwind_GetDataRelBase _Unwind_GetIP
-    _Unwind_GetIPInfo _Unwind_GetLanguageSpecificData _Unwind_GetRegionStart
-    _Unwind_GetTextRelBase _Unwind_RaiseException _Unwind_Resume _Unwind_SetGR _Unwind_SetIP
     __cxa_atexit __xpg_strerror_r _exit abort access calloc clock_gettime clock_nanosleep close
     closedir dirfd dladdr1 dlerror dlinfo dlvsym free fstat64 getcwd getenv gethostname getpid
     lseek64 malloc memcmp memmem memmove mkdir mmap64 mprotect munmap on_exit open64 opendir pause
@@ -34,6 +31,7 @@ fn main() {
     make_linkable(&name, &soname);
     // Other modules hold pointers into us for ever, so a `dlclose` must not unmap us.
     link_argument("-Wl,-z,nodelete");
+    link_argument(&source("src/arch/unwinder.s").to_string_lossy());
     if env::var("TARGET").is_ok_and(|target| target == "x86_64-unknown-linux-gnu") {
         bind_cold_imports_lazily();
     }
@@ -47,14 +45,9 @@ fn make_linkable(name: &str, soname: &str) {
     let _ = fs::remove_file(folder.join(soname));
     symlink(format!("lib{name}.so"), folder.join(soname)).expect("the build folder is writable");
 
-    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
-    let root = package.ancestors().find(|path| path.join("pkgconfig").is_dir());
-    let root = root.expect("the package is in the checkout");
-    let template = root.join(format!("pkgconfig/{name}.pc.in"));
-    println!("cargo::rerun-if-changed={}", template.display());
-    let text = fs::read_to_string(template)
+    let text = fs::read_to_string(source(&format!("pkgconfig/{name}.pc.in")))
         .expect("each library has a template")
-        .replace("@includedir@", &root.join("include").to_string_lossy())
+        .replace("@includedir@", &root().join("include").to_string_lossy())
         .replace("@libdir@", &folder.to_string_lossy())
         .replace("@version@", &variable("CARGO_PKG_VERSION"));
     fs::write(folder.join(format!("{name}.pc")), text).expect("the build folder is writable");
@@ -77,6 +70,19 @@ fn bind_cold_imports_lazily() {
     fs::write(&file, stubs).expect("the build folder is writable");
     link_argument(&file.to_string_lossy());
     link_argument("-Wl,-z,lazy");
+}
+
+fn root() -> PathBuf {
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let root = package.ancestors().find(|path| path.join("pkgconfig").is_dir());
+    root.expect("the package is in the checkout").to_owned()
+}
+
+/// A file of the checkout, a change to which makes cargo build again.
+fn source(name: &str) -> PathBuf {
+    let path = root().join(name);
+    println!("cargo::rerun-if-changed={}", path.display());
+    path
 }
 
 fn variable(name: &str) -> String {

@@ -9,6 +9,7 @@
 //! - [`watch`]: counts, traces and the report
 //! - [`vendor`]: the runtimes found, and the routes to their functions
 //! - [`metal`]: Apple's command buffers, and the Objective-C runtime
+//! - [`unwinder`]: what stands in for `libgcc_s`
 //! - [`loader`]: the loaded modules, and which definition a caller would have reached
 //! - [`host`]: settings, logging, and leaving the process as we found it
 //! - [`system`]: what the C library calls by another name on each system
@@ -32,6 +33,8 @@ mod loader;
 mod metal;
 #[cfg_attr(target_os = "macos", path = "macos/system.rs")]
 mod system;
+#[cfg(target_os = "linux")]
+mod unwinder;
 #[cfg(target_os = "linux")]
 mod vendor;
 #[cfg_attr(target_os = "macos", path = "macos/watch.rs")]

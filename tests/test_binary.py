@@ -20,11 +20,11 @@ def test_the_exports_are_the_committed_list(shim):
     )
 
 
-def test_it_needs_only_glibc_and_the_unwinder(shim):
+def test_it_needs_only_glibc(shim):
     needed = set(re.findall(r"NEEDED.*\[(\S+)\.so", output("readelf --dynamic", shim)))
     loader = "ld-linux-" + TARGET.processor.replace("_", "-")
     assert "libc" in needed
-    assert needed <= {"libc", "libm", "libdl", "libpthread", "librt", loader, "libgcc_s"}
+    assert needed <= {"libc", "libm", "libdl", "libpthread", "librt", loader}
 
 
 def test_it_imports_nothing_private_from_glibc(shim):

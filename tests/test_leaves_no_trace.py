@@ -48,7 +48,7 @@ def test_an_idle_process_gets_no_thread_descriptor_or_library(shim, reports):
     resources = "ls /proc/$$/fd; grep -E '^(Threads|SigIgn|SigCgt)' /proc/$$/status"
     assert inspect(resources, on) == inspect(resources)
     # A build for an old glibc names these two, which a new one has as empty files.
-    assert libraries(on) - libraries() - {"libdl", "libpthread"} == {"libgpushim", "libgcc_s"}
+    assert libraries(on) - libraries() - {"libdl", "libpthread"} == {"libgpushim"}
 
 
 def test_nothing_is_allocated_before_main(shim):

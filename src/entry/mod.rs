@@ -9,5 +9,6 @@ mod first_call;
 mod loads;
 mod own_report;
 mod proc_address;
+mod sanitizer;
 mod slots;
 mod wiring;

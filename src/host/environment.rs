@@ -6,6 +6,7 @@ use std::ptr;
 use gpushim_plan::Identity;
 use gpushim_plan::devices::Variables;
 
+use super::keep;
 use crate::system::environ;
 
 /// The `NAME=value` strings, in place. `std::env::vars_os` would copy them all at every start.
@@ -63,11 +64,11 @@ pub fn replace(name: &str, value: Option<&str>) {
     // SAFETY: an entry is a C string, and we do not keep the borrow.
     let others = entries().filter(|&entry| unsafe { if_prefixed(entry, &prefix) }.is_none());
     // Bash writes into the strings, so ours comes from the heap.
-    let ours =
-        value.map(|value| format!("{prefix}{value}\0").leak().as_mut_ptr().cast_const().cast());
-    let array: Vec<_> = others.chain(ours).chain([ptr::null()]).collect();
+    let ours = value.map(|value| keep(format!("{prefix}{value}\0").into_boxed_str()));
+    let ours = ours.map(|entry| entry.as_mut_ptr().cast_const().cast());
+    let array: Box<[_]> = others.chain(ours).chain([ptr::null()]).collect();
     // SAFETY: the array ends in a null and is never freed, and one aligned store publishes it.
-    unsafe { *environ() = array.leak().as_mut_ptr() };
+    unsafe { *environ() = keep(array).as_mut_ptr() };
 }
 
 pub fn identity() -> Identity {

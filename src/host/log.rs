@@ -15,7 +15,7 @@ pub use gpushim_plan::settings::Level;
 use gpushim_plan::settings::Mode;
 
 use super::guard::SavedErrno;
-use super::{environment, settings, signals};
+use super::{environment, keep, settings, signals};
 
 macro_rules! log {
     ($level:expr, $($message:tt)+) => {
@@ -43,7 +43,7 @@ static LISTENER: AtomicPtr<Listener> = AtomicPtr::new(ptr::null_mut());
 
 /// Gives every line to `listener`, in place of the usual destination.
 pub fn listen(listener: Option<Listener>) {
-    LISTENER.store(listener.map_or(ptr::null_mut(), |one| Box::into_raw(Box::new(one))), Release);
+    LISTENER.store(listener.map_or(ptr::null_mut(), |one| keep(Box::new(one))), Release);
 }
 
 pub fn shows(level: Level) -> bool {

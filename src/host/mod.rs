@@ -3,9 +3,11 @@
 pub mod environment;
 pub mod fork;
 mod guard;
+mod heap;
 pub mod log;
 mod settings;
 pub mod signals;
 
 pub use guard::{SavedErrno, contain};
+pub use heap::keep;
 pub use settings::settings;

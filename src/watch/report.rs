@@ -16,7 +16,7 @@ use gpushim_plan::{Fix, Identity};
 use super::{activity, hangs, outcomes};
 use crate::host::fork::Shared;
 use crate::host::log::warn;
-use crate::host::{contain, environment, settings, signals};
+use crate::host::{contain, environment, keep, settings, signals};
 use crate::system;
 
 /// A process that is killed leaves a report at most this old.
@@ -97,7 +97,7 @@ fn begin_now() -> bool {
     // Containers that share a folder can also share a host name and a process id.
     let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
     let path = folder.join(identity.expand(format!("%h-%p-{moment:x}.json").as_ref()));
-    let writer: &Writer = Box::leak(Box::new(Writer {
+    let writer: &Writer = keep(Box::new(Writer {
         identity,
         path,
         is_exiting: false.into(),

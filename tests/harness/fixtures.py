@@ -14,6 +14,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from harness import cpython, gvisor, unwinders
 from harness.cache import CACHE
 from harness.debian import LIBRARIES, Debian
 from harness.fixture import Fixture
@@ -287,6 +288,9 @@ QUICK: tuple[Fixture, ...] = (
     OLD_GLIBC,
     WHEEL_BUILDER,
     CMAKE,
+    cpython.SUITE,
+    gvisor.RUNSC,
+    unwinders.PACKAGES,
 )
 
 ALL: tuple[Fixture, ...] = (

@@ -2,3 +2,7 @@
 //! the report, which only that reaches.
 
 include!("modules.rs");
+
+#[cfg(target_os = "linux")]
+#[path = "../../../src/unwinder.rs"]
+mod unwinder;

@@ -27,7 +27,7 @@ fn is_a_client(module: &Module) -> bool {
 }
 
 fn return_addresses() -> Vec<usize> {
-    // The unwinder that the standard library links already.
+    // See `unwinder`.
     unsafe extern "C" {
         fn _Unwind_Backtrace(
             visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use std::{iter, ptr, thread};
 
 use super::watchdog;
-use crate::host::{contain, fork};
+use crate::host::{contain, fork, keep};
 use crate::system;
 
 const HISTORY: usize = 32;
@@ -208,7 +208,7 @@ fn take_slot() {
 }
 
 fn add_slot() -> &'static Slot {
-    let slot: &Slot = Box::leak(Box::new(Slot::new(0)));
+    let slot: &Slot = keep(Box::new(Slot::new(0)));
     _ = SLOTS.fetch_update(Release, Acquire, |first| {
         slot.next.store(first, Relaxed);
         Some(ptr::from_ref(slot).cast_mut())
