@@ -10,13 +10,14 @@ const ABI: u32 = 0;
 /// Imports that a process with no GPU never calls. Looking one up at start costs every process 600
 /// instructions. A name that is missing here is only slower, and one that is not used is dropped.
 const COLD_IMPORTS: &str = "
+    _pthread_cleanup_pop _pthread_cleanup_push
     __cxa_atexit __xpg_strerror_r _exit abort access calloc clock_gettime clock_nanosleep close
     closedir dirfd dladdr1 dlerror dlinfo dlvsym free fstat64 getcwd getenv gethostname getpid
     lseek64 malloc memcmp memmem memmove mkdir mmap64 mprotect munmap on_exit open64 opendir pause
     pipe2 posix_memalign pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_create pthread_detach pthread_key_create pthread_key_delete pthread_once pthread_self
     pthread_setname_np pthread_setspecific pthread_sigmask read readdir64 readlink realloc realpath
-    rename sched_yield sigaddset sigemptyset sigfillset sigismember sigpending sigtimedwait stat64
+    rename sched_yield sigaddset sigdelset sigemptyset sigfillset sigismember sigpending sigtimedwait stat64
     syscall sysconf unlink write writev
 ";
 

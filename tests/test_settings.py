@@ -10,7 +10,7 @@ from harness import cuda
 from harness.process import run, variables
 from harness.shim import said
 
-# A bad value makes the library speak in any program, with no GPU in the picture.
+# A bad value makes the library speak in any GPU program.
 COMPLAINT = variables(GPUSHIM_MODE="sideways")
 FOUND = "found cuda-runtime 13"
 
@@ -71,7 +71,7 @@ def test_a_bad_value_leaves_the_default_and_the_other_settings(shim, reports):
 
 
 def test_a_bad_value_cannot_break_the_line_or_steer_the_terminal(shim):
-    result = run(["true"], shim.on(mode=os.fsdecode(b"a\nb\x1b[2J\xff"))).ok()
+    result = on_gpu(shim.on(mode=os.fsdecode(b"a\nb\x1b[2J\xff")))
     (line,) = result.stderr.splitlines()
     assert line.isprintable()
 
@@ -118,7 +118,7 @@ def test_a_log_files_name_is_filled_in_and_its_folder_made(shim, tmp_path):
 
 def test_processes_share_a_log_file(shim, tmp_path):
     for rank in (0, 1):
-        run(["true"], shim.on(log_file=tmp_path / "log"), COMPLAINT, variables(RANK=rank)).ok()
+        on_gpu(shim.on(log_file=tmp_path / "log"), COMPLAINT, variables(RANK=rank))
     lines = (tmp_path / "log").read_text().splitlines()
     assert [line.split("]")[0] for line in lines] == ["gpushim: [rank 0", "gpushim: [rank 1"]
 
@@ -136,6 +136,23 @@ def test_an_unwritable_log_file_is_named_once_and_no_line_is_lost(shim, file):
     assert rest == said(on_gpu(shim.on(log="info")))
 
 
+@pytest.mark.parametrize("reader", ["none", "asleep", "reading"])
+def test_a_fifo_gets_the_lines_only_if_that_takes_no_wait(shim, tmp_path, reader):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    lines = said(on_gpu(shim.on(log="info")))
+    with open(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as ours:
+        while reader == "asleep" and ours.write(bytes(4096)):
+            pass
+        if reader == "none":
+            ours.close()
+        on_stderr = said(on_gpu(shim.on(log="info", log_file=fifo)))
+        if reader == "reading":
+            assert (on_stderr, ours.read().decode().splitlines()) == ([], lines)
+        else:
+            assert on_stderr[0].startswith(f"gpushim: cannot write to {fifo}: ")
+            assert on_stderr[1:] == lines
+
+
 def test_a_closed_stderr_is_survived(shim):
     command = ["sh", "-c", 'exec "$0" allocate 2>&-', cuda.program("report_steps")]
     result = run(command, shim.on(log="trace"), cuda.machine()).ok()
@@ -146,5 +163,6 @@ def test_a_stderr_that_nobody_reads_raises_no_sigpipe(shim):
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer) as broken:
-        environ = (shim.on() + COMPLAINT).environ()
-        assert subprocess.run(["true"], env=environ, stderr=broken, timeout=60).returncode == 0
+        environ = (shim.on() + COMPLAINT + cuda.machine()).environ()
+        command = [cuda.program("report_steps"), "allocate"]
+        assert subprocess.run(command, env=environ, stderr=broken, timeout=60).returncode == 0

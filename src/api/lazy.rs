@@ -10,6 +10,7 @@ use super::foreign::{Arg, Owned, gpushim_drop, hold};
 use super::status::{
     Error, GPUSHIM_ERROR_CYCLE, Result, boundary, check_callback, required, status_of,
 };
+use crate::loader::Landmark;
 
 /// Returns 0, or any other number as its failure.
 pub type gpushim_task = Option<unsafe extern "C-unwind" fn(arg: *mut c_void) -> c_int>;
@@ -111,8 +112,17 @@ unsafe fn call(lazy: *const gpushim_lazy, task: gpushim_task, owned: Owned) -> R
     // SAFETY: it is null or ours.
     let (lazy, task) = (unsafe { hold(lazy, "lazy") }?, required(task, "task")?);
     lazy.catch_up.inspect(|catch_up| catch_up());
-    // SAFETY: the caller gave the two together.
-    let run = move |owned: Owned| check_callback("the task", unsafe { task(owned.arg.0) });
+    // A plugin cannot take its task back from the runtime's queue before it is unloaded.
+    let may_outlive = lazy.catch_up.is_some() && !lazy.tasks.is_open();
+    let library = if may_outlive { Landmark::at(task as usize) } else { Landmark::default() };
+    let run = move |mut owned: Owned| {
+        if !library.is_there() {
+            owned.drop = None;
+            return Ok(());
+        }
+        // SAFETY: the caller gave the two together.
+        check_callback("the task", unsafe { task(owned.arg.0) })
+    };
     lazy.tasks.call(move || run(owned))
 }
 

@@ -8,7 +8,9 @@ use crate::watch::report;
 fn construct() {
     contain(|| {
         report::set_up();
-        fixes::at_start();
-        fixes::devices::at_start();
+        fixes::start_lines::around(|| {
+            fixes::at_start();
+            fixes::devices::at_start();
+        });
     });
 }

@@ -30,7 +30,8 @@ pub extern "C" fn gpushim_check_hooks() -> c_int {
 
 /// The process's one queue that opens when CUDA or HIP has started, or null if
 /// `gpushim_check_hooks` fails. The thread whose GPU call started the runtime runs the tasks, when
-/// that call has returned. `gpushim_lazy_init` on this queue starts the runtime.
+/// that call has returned. `gpushim_lazy_init` on this queue starts the runtime. A task whose
+/// library has been unloaded by then is forgotten, with its `drop`.
 #[unsafe(no_mangle)]
 pub extern "C-unwind" fn gpushim_runtime_lazy() -> *mut gpushim_lazy {
     let mut queue = runtime_queue::existing();
@@ -87,11 +88,8 @@ pub fn in_front_of(route: &'static Route) -> &'static Route {
 }
 
 extern "C-unwind" fn open_afterwards(call: &Call) -> usize {
-    let result = runtime_queue::held_back(|| {
-        // The watcher behind us would take us for the caller.
-        let _in_call = watch::begin_timing(call);
-        call.forward()
-    });
+    // The watcher behind us would take us for the caller.
+    let result = runtime_queue::held_back(|| watch::timed(call, || call.forward()));
     // After a failure, the tasks' own calls could overwrite the last error.
     if is_public(call.route().function) && Call::status(result) == SUCCESS {
         runtime_queue::catch_up();

@@ -7,9 +7,9 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicIsize, AtomicUsize};
+use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
 use std::time::Duration;
-use std::{ptr, thread};
+use std::{iter, ptr, thread};
 
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Function, Role};
@@ -38,12 +38,20 @@ struct Shutdown {
     /// The calls in flight, and [`CLOSED`].
     traffic: AtomicIsize,
     closer: AtomicUsize,
+    older: Option<&'static Shutdown>,
 }
 
-static SHUTDOWNS: Shared<Vec<&'static Shutdown>> = Shared::new(Vec::new());
+/// The head of a list that only grows. `gpushim_free` reads it, so reading takes no lock.
+static NEWEST: AtomicPtr<Shutdown> = AtomicPtr::new(ptr::null_mut());
+static ADDING: Shared<()> = Shared::new(());
+
+fn shutdowns() -> impl Iterator<Item = &'static Shutdown> {
+    // SAFETY: it is null or leaked.
+    iter::successors(unsafe { NEWEST.load(Acquire).as_ref() }, |shutdown| shutdown.older)
+}
 
 fn shutdown_where(is_it: impl Fn(&Runtime) -> bool) -> Option<&'static Shutdown> {
-    SHUTDOWNS.with(|all| all.iter().copied().rfind(|shutdown| is_it(shutdown.runtime)))
+    shutdowns().find(|shutdown| is_it(shutdown.runtime))
 }
 
 pub struct ExitFrees;
@@ -52,8 +60,7 @@ impl Cure for ExitFrees {
     fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
         /// The threads whose calls were in flight are gone.
         extern "C" fn in_child() {
-            SHUTDOWNS
-                .with(|all| all.iter().for_each(|one| _ = one.traffic.fetch_and(CLOSED, Relaxed)));
+            shutdowns().for_each(|one| _ = one.traffic.fetch_and(CLOSED, Relaxed));
         }
 
         let ours = register_destructor as *const () as usize;
@@ -68,11 +75,11 @@ impl Cure for ExitFrees {
         // SAFETY: the runtime is starting, so it is loaded.
         hip_start::listen(runtime, move || _ = unsafe { import.undo() })?;
 
-        let shutdown =
-            Box::leak(Box::new(Shutdown { runtime, traffic: 0.into(), closer: 0.into() }));
-        let is_first = SHUTDOWNS.with(|all| {
-            all.push(shutdown);
-            all.len() == 1
+        let is_first = ADDING.with(|()| {
+            let older = shutdowns().next();
+            let shutdown = Shutdown { runtime, traffic: 0.into(), closer: 0.into(), older };
+            NEWEST.store(Box::leak(Box::new(shutdown)), Release);
+            older.is_none()
         });
         if is_first {
             // SAFETY: a plain function of a library that is never unloaded.
@@ -194,7 +201,7 @@ unsafe extern "C" fn register_destructor(
 /// Of all its registrations, only the first to run finds the gate open.
 unsafe extern "C" fn close(shutdown: *mut c_void) {
     // SAFETY: it was registered with a leaked `Shutdown`.
-    let Shutdown { runtime, traffic, closer } = unsafe { &*shutdown.cast::<Shutdown>() };
+    let Shutdown { runtime, traffic, closer, .. } = unsafe { &*shutdown.cast::<Shutdown>() };
     if closer.compare_exchange(0, this_thread(), Relaxed, Relaxed).is_err() {
         return;
     }

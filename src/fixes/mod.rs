@@ -14,6 +14,7 @@ mod mask_stacked;
 mod metal_sync;
 mod miopen_host_arrays;
 mod pool_unsupported;
+pub mod start_lines;
 mod stateless;
 pub mod support;
 mod torch_blas_maps;
@@ -23,7 +24,7 @@ pub mod wheel_libraries;
 use gpushim_abi::Function;
 use gpushim_plan::Fix;
 
-use crate::host::settings;
+use crate::host::{log, settings};
 use crate::loader::modules::Module;
 use crate::vendor::{Hook, Runtime};
 
@@ -92,15 +93,19 @@ pub fn at_start() {
     }
 }
 
-/// Which fixes a module concerns.
-pub struct Interest([bool; Fix::ALL.len()]);
+/// Which fixes a module concerns, and whether lines are waiting for it.
+pub struct Interest([bool; Fix::ALL.len()], bool);
 
 impl Interest {
     pub fn of(module: &Module) -> Self {
-        Self(std::array::from_fn(|index| cure(Fix::ALL[index]).concerns(module)))
+        let fixes = std::array::from_fn(|index| cure(Fix::ALL[index]).concerns(module));
+        Self(fixes, start_lines::wait_for(module))
     }
 
     pub fn module_starting(self, address: usize) {
+        if self.1 {
+            log::gpu_in_use();
+        }
         for &fix in Fix::ALL.iter().filter(|&&fix| self.0[fix as usize] && settings().allows(fix)) {
             support::attempt(fix, || cure(fix).module_starting(address));
         }
@@ -108,6 +113,7 @@ impl Interest {
 }
 
 pub fn prepare(runtime: &'static Runtime) {
+    log::gpu_in_use();
     stateless::announce(runtime);
     for fix in in_force(runtime) {
         support::attempt(fix, || cure(fix).prepare(runtime));

@@ -9,12 +9,17 @@ use gpushim_plan::devices::Variables;
 use super::keep;
 use crate::system::environ;
 
+/// Where the entries are now. Each change of ours moves them.
+pub fn array() -> *const *const c_char {
+    // SAFETY: a plain read of libc's pointer.
+    unsafe { *environ() }
+}
+
 /// The `NAME=value` strings, in place. `std::env::vars_os` would copy them all at every start.
 ///
 /// Like `getenv`, this relies on no other thread changing the environment meanwhile.
 pub fn entries() -> impl Iterator<Item = *const c_char> {
-    // SAFETY: a plain read of libc's pointer.
-    let array = unsafe { *environ() };
+    let array = array();
     let indices = (0..).take_while(move |_| !array.is_null());
     // SAFETY: the array ends in a null pointer, and we stop there.
     indices.map(move |index| unsafe { *array.add(index) }).take_while(|entry| !entry.is_null())

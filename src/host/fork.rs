@@ -1,4 +1,5 @@
 //! Makes a fork wait for our short critical sections, so that no child inherits a held lock.
+//! Signal handlers wait for them too, since one may fork.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -8,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::guard::{SavedErrno, Uncancellable};
+use super::signals::Blocked;
 
 /// Two flags, and above them the number of threads that are postponing a fork.
 static GATE: AtomicUsize = AtomicUsize::new(0);
@@ -24,21 +26,43 @@ thread_local! {
     /// Only a thread's outermost section touches the gate. Its own fork counts as a section, so
     /// other libraries' fork handlers can call us.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+    static IS_IN_SECTION: Cell<bool> = const { Cell::new(false) };
+    static AFTERWARDS: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
-/// Runs `work` while no other thread forks. It must not call a vendor or wait for the program.
+/// Runs `work` while no other thread forks, and no signal handler runs on this one. It must not
+/// call a vendor or wait for the program. It costs two system calls.
 pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
-    struct Section;
-    impl Drop for Section {
-        fn drop(&mut self) {
-            leave(|| _ = GATE.fetch_sub(SECTION, Release));
+    let _outermost = (!IS_IN_SECTION.get()).then(Section::enter);
+    work()
+}
+
+/// Runs `task` once this thread is in no section, which may be now. Only one task can wait.
+pub(super) fn outside_sections(task: fn()) {
+    if IS_IN_SECTION.get() { AFTERWARDS.set(Some(task)) } else { task() }
+}
+
+struct Section(Option<Blocked>);
+
+impl Section {
+    fn enter() -> Self {
+        let blocked = Blocked::interruptions();
+        register_handlers();
+        enter(wait_for_fork);
+        IS_IN_SECTION.set(true);
+        Self(Some(blocked))
+    }
+}
+
+impl Drop for Section {
+    fn drop(&mut self) {
+        IS_IN_SECTION.set(false);
+        leave(|| _ = GATE.fetch_sub(SECTION, Release));
+        drop(self.0.take());
+        if let Some(task) = AFTERWARDS.take() {
+            task();
         }
     }
-
-    register_handlers();
-    enter(wait_for_fork);
-    let _section = Section;
-    work()
 }
 
 /// Other libraries' fork handlers run after ours, and take their own locks. This thread may hold
@@ -89,12 +113,15 @@ fn leave(open: impl FnOnce()) {
 
 fn register_handlers() {
     extern "C" fn before_fork() {
+        let _blocked = Blocked::interruptions();
         enter(wait_for_sections);
     }
     extern "C" fn in_parent() {
+        let _blocked = Blocked::interruptions();
         leave(|| _ = GATE.fetch_and(!(FORKING | STALLED), Release));
     }
     extern "C" fn in_child() {
+        let _blocked = Blocked::interruptions();
         leave(|| GATE.store(0, Release));
     }
 

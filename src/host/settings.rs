@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 
 use gpushim_plan::settings::{Devices, PREFIX, Problem, Settings};
 
-use super::environment;
 use super::log::warn;
+use super::{environment, held_lines};
 use crate::system;
 
 pub fn settings() -> &'static Settings {
@@ -16,12 +16,12 @@ pub fn settings() -> &'static Settings {
     let settings = SETTINGS.get_or_init(|| read(&mut problems));
     // Only now, because logging needs the settings.
     for problem in problems {
-        match problem {
+        held_lines::during(|| match problem {
             // It has no default to fall back on. The selection says what happens instead.
             Problem::NotUnderstood { variable: Devices::VARIABLE, .. } => {}
             Problem::NotUnderstood { .. } => warn!("{problem}. Using the default"),
             Problem::NearMiss { .. } => warn!("{problem}"),
-        }
+        });
     }
     settings
 }

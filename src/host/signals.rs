@@ -15,13 +15,24 @@ pub struct Blocked(sigset_t);
 impl Blocked {
     /// A thread started meanwhile inherits the mask.
     pub fn all() -> Self {
-        let (mut all, mut before) = (set_of(&[]), set_of(&[]));
-        // SAFETY: both sets are initialised.
+        Self::all_but(&[])
+    }
+
+    /// Keeps the program's handlers from running. One may fork, exit or leave by `longjmp`, and
+    /// must not find this thread inside a lock of ours, or inside a `malloc` of ours.
+    pub fn interruptions() -> Self {
+        Self::all_but(system::URGENT_SIGNALS)
+    }
+
+    fn all_but(spared: &[c_int]) -> Self {
+        let (mut all, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+        // SAFETY: any bits are a set, and the signals are valid.
         unsafe {
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut before);
+            libc::sigfillset(all.as_mut_ptr());
+            spared.iter().for_each(|&signal| _ = libc::sigdelset(all.as_mut_ptr(), signal));
+            libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
+            Self(before.assume_init())
         }
-        Self(before)
     }
 }
 

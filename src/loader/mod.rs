@@ -7,10 +7,13 @@ pub mod cxx;
 mod elf;
 pub mod globals;
 pub mod imports;
+mod landmark;
 pub mod memory;
 pub mod modules;
 pub mod next;
 pub mod scope;
+
+pub use landmark::Landmark;
 
 /// The first definition of the function `name` in any module, whatever its scope.
 pub fn loaded_function(name: &std::ffi::CStr) -> Option<usize> {

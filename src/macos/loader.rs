@@ -1,4 +1,4 @@
-//! The one question that macOS's build has for dyld.
+//! The questions that macOS's build has for dyld.
 
 use std::ffi::CStr;
 
@@ -11,4 +11,27 @@ pub fn loaded_function(name: &CStr) -> Option<usize> {
         unsafe { libc::dlerror() };
     }
     (address != 0).then_some(address)
+}
+
+/// Where an image was loaded, if the address was in one.
+#[derive(Default)]
+pub struct Landmark {
+    address: usize,
+    base: Option<usize>,
+}
+
+impl Landmark {
+    pub fn at(address: usize) -> Self {
+        let mut image = std::mem::MaybeUninit::<libc::Dl_info>::zeroed();
+        // SAFETY: dladdr checks the address, and zeros are a valid record.
+        let base = unsafe {
+            (libc::dladdr(address as _, image.as_mut_ptr()) != 0)
+                .then(|| image.assume_init().dli_fbase.addr())
+        };
+        Self { address, base }
+    }
+
+    pub fn is_there(&self) -> bool {
+        self.base.is_none() || Self::at(self.address).base == self.base
+    }
 }

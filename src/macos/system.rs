@@ -2,10 +2,16 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::thread;
+use std::time::Duration;
 
 pub use libc::__error as errno_location;
 
 pub const PTHREAD_CANCEL_DISABLE: c_int = 0;
+
+pub const URGENT_SIGNALS: &[c_int] =
+    &[libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
 
 pub fn environ() -> *mut *const *const c_char {
     // SAFETY: it has no preconditions.
@@ -46,4 +52,18 @@ pub fn discard_pending(signals: &libc::sigset_t) {
             libc::sigwait(signals, &mut 0);
         }
     }
+}
+
+/// It polls, since older systems have no public way to wait on a word.
+pub fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
+    const NAP: Duration = Duration::from_millis(20);
+    let naps = (0..limit.as_millis() / NAP.as_millis()).take_while(|_| word.load(Acquire) == seen);
+    naps.for_each(|_| thread::sleep(NAP));
+}
+
+pub fn wake(_word: &AtomicU32) {}
+
+/// Here a `longjmp` goes unnoticed.
+pub fn on_longjmp<T>(_clean_up: extern "C" fn(usize), work: impl FnOnce() -> T) -> T {
+    work()
 }

@@ -2,14 +2,15 @@
 
 use std::cell::Cell;
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use gpushim_abi::{Function, Role};
 
 use super::{hangs, memory, report, trace};
-use crate::host::contain;
 use crate::host::log::{self, Level};
+use crate::host::{contain, fork};
+use crate::system;
 use crate::vendor::{Call, Handler};
 
 struct Tally {
@@ -53,37 +54,46 @@ fn is_timed(function: Function) -> bool {
     hangs::limit().is_some() && function.role() != Role::Register
 }
 
-/// For a handler that stands before the watcher. The call is timed until the result is dropped.
-pub fn begin_timing(call: &Call) -> Option<hangs::InCall> {
-    let route = call.route();
-    is_timed(route.function).then(|| hangs::enter(route.symbol, ptr::from_ref(call).addr()))?
+/// Runs `proceed` under the watchdog, for a handler that stands before the watcher.
+pub fn timed(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
+    if is_timed(call.route().function) { during(call, proceed) } else { proceed() }
+}
+
+fn during(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
+    hangs::during(call.route().symbol, ptr::from_ref(call).addr(), proceed)
 }
 
 extern "C-unwind" fn time_and_watch(call: &Call) -> usize {
-    let _in_call = hangs::enter(call.route().symbol, ptr::from_ref(call).addr());
-    watch(call)
+    during(call, || watch(call))
 }
 
 #[inline(never)]
 extern "C-unwind" fn time(call: &Call) -> usize {
-    let _in_call = hangs::enter(call.route().symbol, ptr::from_ref(call).addr());
-    call.route().past_watcher(call)
+    during(call, || call.route().past_watcher(call))
 }
 
 /// [`time`], for a function that has no hook and [`Call::FEW_WORDS`] at most.
 extern "C-unwind" fn time_plain_call(call: &Call) -> usize {
     let Some(ready) = hangs::Ready::now() else { return time(call) };
     let route = call.route();
-    let _in_call = ready.enter(route.symbol, ptr::from_ref(call).addr());
     // SAFETY: it is chosen only for functions of so few words.
-    unsafe { route.forward_registers(call) }
+    let forward = || unsafe { route.forward_registers(call) };
+    ready.during(route.symbol, ptr::from_ref(call).addr(), forward)
 }
 
 extern "C-unwind" fn watch(call: &Call) -> usize {
-    let route = call.route();
     // What a runtime asks of the driver is the same call, a layer down.
-    let nested = CURRENT.get().is_some();
-    let _in_flight = (!nested).then(|| InFlight::begin(route.function));
+    if CURRENT.get().is_some() {
+        return observe(call, true);
+    }
+    system::on_longjmp(InFlight::end, || {
+        let _in_flight = InFlight::begin(call.route().function);
+        observe(call, false)
+    })
+}
+
+fn observe(call: &Call, nested: bool) -> usize {
+    let route = call.route();
     // A look-up is never the program's call again, and shows that a static runtime came our way.
     if nested && route.function.role() == Role::LookUp {
         TALLIES[route.function as usize].started.fetch_add(1, Relaxed);
@@ -96,29 +106,35 @@ extern "C-unwind" fn watch(call: &Call) -> usize {
     let accounted = !nested && report::folder().is_some();
     let result = if accounted { memory::account(call, proceed) } else { proceed() };
     if log::shows(Level::Trace) {
-        contain(|| trace::print(call, result, nested));
+        fork::postponed(|| contain(|| trace::print(call, result, nested)));
     }
     result
 }
 
 /// Ends when dropped, also if an exception passes.
-struct InFlight(Function);
+struct InFlight;
 
 impl InFlight {
     fn begin(function: Function) -> Self {
         let tally = &TALLIES[function as usize];
         tally.started.fetch_add(1, Relaxed);
-        tally.in_flight.fetch_add(1, Relaxed);
+        // Ordered against `CURRENT`, so that a signal handler can never make the count negative.
+        tally.in_flight.fetch_add(1, Acquire);
         LAST.store(function as usize + 1, Relaxed);
         CURRENT.set(Some(function));
-        Self(function)
+        Self
+    }
+
+    extern "C" fn end(_: usize) {
+        if let Some(function) = CURRENT.take() {
+            TALLIES[function as usize].in_flight.fetch_sub(1, Release);
+        }
     }
 }
 
 impl Drop for InFlight {
     fn drop(&mut self) {
-        CURRENT.set(None);
-        TALLIES[self.0 as usize].in_flight.fetch_sub(1, Relaxed);
+        Self::end(0);
     }
 }
 

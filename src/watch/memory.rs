@@ -25,7 +25,7 @@ const EMPTY: Ledger = Ledger { blocks: BTreeMap::new(), devices: BTreeMap::new()
 static LEDGER: Shared<Ledger> = Shared::new(EMPTY);
 
 fn record<T>(entry: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
-    contain(|| LEDGER.with(entry))
+    LEDGER.with(|ledger| contain(|| entry(ledger)))
 }
 
 /// Makes `call` through `proceed`, and records what it allocated or freed.

@@ -12,4 +12,4 @@ pub mod report;
 mod stack;
 mod trace;
 
-pub use calls::{begin_timing, is_wanted, watcher};
+pub use calls::{is_wanted, timed, watcher};

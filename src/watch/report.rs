@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fs, io, thread};
@@ -14,8 +14,10 @@ use gpushim_plan::settings::Mode;
 use gpushim_plan::{Fix, Identity};
 
 use super::{activity, hangs, outcomes};
-use crate::host::fork::Shared;
+use crate::host::fork::{self, Shared};
 use crate::host::log::warn;
+use crate::host::signals::Blocked;
+use crate::host::threads::{self, Background};
 use crate::host::{contain, environment, keep, settings, signals};
 use crate::system;
 
@@ -35,12 +37,15 @@ struct Writer {
     /// child has a writer of its own.
     file: Mutex<ProcessState>,
     /// How many writes have been asked for, and how many of those the file reflects.
-    asked: AtomicUsize,
-    answered: AtomicUsize,
+    asked: AtomicU32,
+    answered: AtomicU32,
     has_complained: AtomicBool,
     has_stalled: AtomicBool,
 }
 
+/// It does all the writing. A signal handler that calls `exit` may have interrupted `malloc`, so
+/// the exiting thread must not need the heap.
+static THREAD: Background = Background::new(c"gpushim", keep_writing);
 static BEGUN: AtomicBool = AtomicBool::new(false);
 static WRITER: Shared<Option<&Writer>> = Shared::new(None);
 
@@ -61,10 +66,13 @@ pub fn set_up() {
     }
     extern "C" fn in_child() {
         activity::reset_in_child();
+        THREAD.forget();
         BEGUN.store(false, Relaxed);
     }
 
     if folder().is_some() {
+        // A report that stops being refreshed is taken for a dead process's.
+        threads::enlist();
         // Registered this early and tied to no library, `exiting` runs after every destructor.
         system::at_exit(exiting);
         // SAFETY: a plain function of a library that is never unloaded.
@@ -76,6 +84,7 @@ pub fn set_up() {
 #[inline]
 pub fn begin() {
     if !BEGUN.load(Relaxed) {
+        let _blocked = Blocked::interruptions();
         contain(begin_now);
     }
 }
@@ -93,55 +102,64 @@ pub fn flush() {
 #[cold]
 fn begin_now() -> bool {
     let Some(folder) = (!BEGUN.swap(true, Relaxed)).then(folder).flatten() else { return false };
-    let identity = environment::identity();
-    // Containers that share a folder can also share a host name and a process id.
-    let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let path = folder.join(identity.expand(format!("%h-%p-{moment:x}.json").as_ref()));
-    let writer: &Writer = keep(Box::new(Writer {
-        identity,
-        path,
-        is_exiting: false.into(),
-        file: ProcessState::Running.into(),
-        asked: 0.into(),
-        answered: 0.into(),
-        has_complained: false.into(),
-        has_stalled: false.into(),
-    }));
-    if WRITER.with(|slot| slot.replace(writer)).is_some() {
-        // A forked child's. Its parent's memory is not its own.
-        activity::forget_memory();
-    }
+    let writer = fork::postponed(|| Writer::own().unwrap_or_else(|| Writer::install(folder)));
     writer.write_aside();
-
-    extern "C" fn refresh(_: *mut c_void) -> *mut c_void {
-        loop {
-            thread::sleep(REFRESH);
-            contain(|| Writer::own().map(Writer::write));
-        }
-    }
-    if let Err(error) = signals::spawn_deaf(c"gpushim", refresh) {
-        warn!("the report will not be refreshed until exit: {error}");
-    }
     true
 }
 
+extern "C" fn keep_writing(_: *mut c_void) -> *mut c_void {
+    let Some(writer) = Writer::own() else { return std::ptr::null_mut() };
+    while THREAD.goes_on() {
+        let seen = writer.asked.load(Acquire);
+        contain(|| writer.write());
+        system::wait(&writer.asked, seen, REFRESH);
+    }
+    // If the program has other threads, the next call of one of them brings this one back.
+    BEGUN.store(false, Relaxed);
+    contain(|| writer.write());
+    std::ptr::null_mut()
+}
+
 impl Writer {
+    fn install(folder: &Path) -> &'static Self {
+        let identity = environment::identity();
+        // Containers that share a folder can also share a host name and a process id.
+        let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let path = folder.join(identity.expand(format!("%h-%p-{moment:x}.json").as_ref()));
+        let writer: &Self = keep(Box::new(Self {
+            identity,
+            path,
+            is_exiting: false.into(),
+            file: ProcessState::Running.into(),
+            asked: 0.into(),
+            answered: 0.into(),
+            has_complained: false.into(),
+            has_stalled: false.into(),
+        }));
+        if WRITER.with(|slot| slot.replace(writer)).is_some() {
+            // A forked child's. Its parent's memory is not its own.
+            activity::forget_memory();
+        }
+        writer
+    }
+
     /// A forked child inherits its parent's, and must leave that file alone.
     fn own() -> Option<&'static Self> {
         WRITER.with(|writer| *writer).filter(|writer| writer.identity.pid == std::process::id())
     }
 
-    /// Has another thread write, and waits for it within reason.
+    /// Has our thread write, and waits for it within reason.
     fn write_aside(&self) {
-        extern "C" fn writing(_: *mut c_void) -> *mut c_void {
-            contain(|| Writer::own().map(Writer::write));
-            std::ptr::null_mut()
-        }
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
         let request = self.asked.fetch_add(1, Release) + 1;
-        if signals::spawn_deaf(c"gpushim-write", writing).is_err() {
+        if let Err(error) = THREAD.start() {
+            if !HAS_WARNED.swap(true, Relaxed) {
+                warn!("the report will not be refreshed until exit: {error}");
+            }
             return self.write();
         }
+        system::wake(&self.asked);
         // Counted, because a preload such as libfaketime can stop the clock.
         for _ in 0..PATIENCE.as_micros() / NAP.as_micros() {
             if self.answered.load(Acquire) >= request || self.has_stalled.load(Relaxed) {
@@ -156,17 +174,20 @@ impl Writer {
     fn write(&self) {
         let mut state = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let requests = self.asked.load(Acquire);
+        let mut written = Ok(());
         if *state != ProcessState::Exited {
             if self.is_exiting.load(Relaxed) {
                 *state = ProcessState::Exited;
             }
             let report = snapshot(&self.identity, *state);
-            if let Err(error) = signals::harmlessly(|| replace(&self.path, &report)) {
-                self.complain(error);
-            }
+            written = signals::harmlessly(|| replace(&self.path, &report));
+        }
+        drop(state);
+        if let Err(error) = written {
+            self.complain(error);
         }
         self.has_stalled.store(false, Relaxed);
-        self.answered.store(requests, Release);
+        self.answered.fetch_max(requests, Release);
     }
 
     fn complain(&self, cause: impl Display) {

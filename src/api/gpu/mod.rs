@@ -21,6 +21,7 @@ use super::status::{
     GPUSHIM_ERROR_OUT_OF_MEMORY, GPUSHIM_ERROR_VENDOR, Result, contained, required, status_of,
 };
 use crate::host::fork::{self, Shared};
+use crate::host::log;
 use crate::vendor::{Memory, Outcome, Runtime, check};
 use crate::watch::hangs;
 
@@ -76,6 +77,7 @@ impl gpushim_runtime {
 
     fn of(runtime: &'static Runtime) -> Result<&'static Self> {
         static ALL: Shared<Vec<&gpushim_runtime>> = Shared::new(Vec::new());
+        log::gpu_in_use();
         let calls = contained(|| Calls::of(runtime).ok_or_else(|| too_old(runtime)))?;
         Ok(ALL.with(|all| {
             all.iter().copied().find(|known| known.runtime == runtime).unwrap_or_else(|| {

@@ -9,7 +9,7 @@ use gpushim_sync::Work;
 
 use super::queues::Queue;
 use crate::fixes::attempt::{Error, attempt};
-use crate::host::log::Level;
+use crate::host::log::{self, Level};
 use crate::host::{contain, fork, settings};
 use crate::metal::objc::{Action, Object, Runtime, Selector};
 use crate::metal::{CommandBuffer, Status};
@@ -46,6 +46,7 @@ pub fn install() -> Result<bool, Error> {
     }
     let Some(runtime) = Runtime::loaded() else { return Ok(false) };
     let Some(class) = runtime.class(BASE_CLASS) else { return Ok(false) };
+    log::gpu_in_use();
     let [Some(enqueue), Some(commit), Some(wait)] =
         HOOKS.map(|(name, _)| class.implementation(name))
     else {

@@ -67,7 +67,7 @@ fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
 fn noting(call: &Call, note: impl FnOnce(&mut BTreeMap<usize, Pool>)) -> usize {
     let result = call.forward();
     if Call::status(result) == SUCCESS {
-        contain(|| POOLS.with(note));
+        POOLS.with(|pools| contain(|| note(pools)));
         ANY_NOTED.store(true, Release);
     }
     result

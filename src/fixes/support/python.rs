@@ -6,11 +6,13 @@
 use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::{mem, slice};
 
 use super::Error;
-use crate::host::{contain, fork};
+use crate::host::{contain, keep};
+use crate::loader::Landmark;
 use crate::loader::modules::{self, Module};
 
 type Pointer = *mut c_void;
@@ -22,6 +24,7 @@ macro_rules! interpreter {
     ($($name:ident $(or $older:ident)? ($($parameter:ty),*) $(-> $result:ty)?;)*) => {
         /// An interpreter's functions. They may unwind: at exit, Python ends its daemon threads.
         pub struct Python {
+            library: Landmark,
             $($name: unsafe extern "C-unwind" fn($($parameter),*) $(-> $result)?,)*
         }
 
@@ -40,7 +43,7 @@ macro_rules! interpreter {
                             unsafe extern "C-unwind" fn($($parameter),*) $(-> $result)?,
                         >(address)
                     }
-                },)*})
+                },)* library: Landmark::of(module) })
             }
         }
     };
@@ -62,6 +65,7 @@ interpreter! {
     PyDict_SetItemString(Pointer, *const c_char, Pointer) -> c_int;
     PyErr_Clear();
     PyErr_Fetch(*mut Pointer, *mut Pointer, *mut Pointer);
+    PyErr_Restore(Pointer, Pointer, Pointer);
     PyList_GetItem(Pointer, isize) -> Pointer;
     PyLong_AsVoidPtr(Pointer) -> Pointer;
     PyLong_FromVoidPtr(Pointer) -> Pointer;
@@ -75,20 +79,24 @@ interpreter! {
     PyUnicode_EncodeFSDefault(Pointer) -> Pointer;
 }
 
-static FOUND: OnceLock<Python> = OnceLock::new();
+/// Null or leaked. A program that embeds Python may unload it, and load another.
+static FOUND: AtomicPtr<Python> = AtomicPtr::new(ptr::null_mut());
 
 impl Python {
-    /// Searches the loaded modules, until one has been found.
+    /// Searches the loaded modules, unless it is known already.
     pub fn find() -> Option<&'static Self> {
         Self::found().or_else(|| {
             let python = modules::with_all(|modules| modules.iter().find_map(Self::defined_by))?;
-            Some(fork::postponed(|| FOUND.get_or_init(|| python)))
+            let python: &Self = keep(Box::new(python));
+            FOUND.store(ptr::from_ref(python).cast_mut(), Release);
+            Some(python)
         })
     }
 
-    /// What [`find`](Self::find) has found so far.
+    /// What [`find`](Self::find) last found, if it is still loaded. This takes no lock.
     pub fn found() -> Option<&'static Self> {
-        FOUND.get()
+        // SAFETY: it is null or leaked.
+        unsafe { FOUND.load(Acquire).as_ref() }.filter(|python| python.library.is_there())
     }
 
     /// Proof that this thread holds the GIL, if it does. We never take it: its holder may be
@@ -123,16 +131,14 @@ impl Gil {
 
     /// The strings in `sys.path`, as the file system spells them.
     pub fn search_path(self) -> Vec<Vec<u8>> {
-        let py = self.0;
+        let (py, _programs) = (self.0, Pending::set_aside(self));
         // SAFETY: we hold the GIL. Past the end, or for anything but a list, there is no item.
         unsafe {
             let path = (py.PySys_GetObject)(c"path".as_ptr());
             let item =
                 |index| NonNull::new((py.PyList_GetItem)(NonNull::new(path)?.as_ptr(), index));
             let entries = (0..).map_while(item).map(|item| Borrowed(self, item.as_ptr()).bytes());
-            let entries = entries.flatten().collect();
-            (py.PyErr_Clear)();
-            entries
+            entries.flatten().collect()
         }
     }
 
@@ -144,7 +150,7 @@ impl Gil {
         function: &CStr,
         callbacks: &[Callback],
     ) -> Result<(), Error> {
-        let py = self.0;
+        let (py, _programs) = (self.0, Pending::set_aside(self));
         // SAFETY: we hold the GIL, every object is checked before its use, and the strings are C's.
         unsafe {
             let globals = self.own((py.PyDict_New)())?;
@@ -177,12 +183,35 @@ impl Gil {
 
     /// Takes the pending exception, so that the program never sees it.
     fn exception(self) -> Error {
+        let [_kind, value, _traceback] = self.fetch().map(|part| Owned(self, part));
+        format!("Python raised: {}", Borrowed(self, value.1).text()).into()
+    }
+
+    /// The parts of the pending exception, each a new reference or null. It is pending no longer.
+    fn fetch(self) -> [Pointer; 3] {
         let mut parts = [ptr::null_mut(); 3];
         let [kind, value, traceback] = &mut parts;
-        // SAFETY: we hold the GIL, and each part becomes a new reference or null.
+        // SAFETY: we hold the GIL, and each part can be written.
         unsafe { (self.0.PyErr_Fetch)(kind, value, traceback) };
-        let [_kind, value, _traceback] = parts.map(|part| Owned(self, part));
-        format!("Python raised: {}", Borrowed(self, value.1).text()).into()
+        parts
+    }
+}
+
+/// The program's own exception, if it has one. An extension may reach a hook while it cleans up
+/// after an error. When this is dropped, that exception replaces any of ours.
+struct Pending(Gil, [Pointer; 3]);
+
+impl Pending {
+    fn set_aside(gil: Gil) -> Self {
+        Self(gil, gil.fetch())
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        let Self(gil, [kind, value, traceback]) = *self;
+        // SAFETY: we hold the GIL, and hand back the references that we fetched.
+        unsafe { (gil.0.PyErr_Restore)(kind, value, traceback) }
     }
 }
 

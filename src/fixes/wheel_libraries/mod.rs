@@ -22,7 +22,7 @@ use super::Cure;
 use super::support::python::Python;
 use super::support::{Error, attempt};
 use crate::host::log::{Level, info, warn};
-use crate::host::{environment, settings};
+use crate::host::{environment, keep, settings};
 use crate::watch::{outcomes, report};
 
 const FIX: Fix = Fix::WheelLibraries;
@@ -111,7 +111,7 @@ impl Rescue {
         }
         // Never freed: we jump to `dlopen`, and so do not see it return.
         let path = CString::new(self.folder.join(name).into_os_string().into_vec())?;
-        Ok(Some(Box::leak(path.into_boxed_c_str())))
+        Ok(Some(keep(path.into_boxed_c_str())))
     }
 }
 

@@ -48,13 +48,18 @@ pub struct InCall(&'static Slot);
 /// `frame` is where `stack` finds the arguments and the caller, or zero. A call
 /// within another is part of it, and gets `None`.
 pub fn enter(name: &'static CStr, frame: usize) -> Option<InCall> {
-    if ptr::eq(OWN.get(), &NO_SLOT) {
-        take_slot();
-    }
-    Some(Ready::now()?.enter(name, frame))
+    Some(Ready::with_slot()?.enter(name, frame))
 }
 
-/// This thread has its slot and is in no call: the common case of [`enter`], for a hot path.
+/// Runs `call` as after [`enter`]. The call also ends if a signal handler jumps out of it.
+pub fn during<T>(name: &'static CStr, frame: usize, call: impl FnOnce() -> T) -> T {
+    match Ready::with_slot() {
+        Some(ready) => ready.during(name, frame, call),
+        None => call(),
+    }
+}
+
+/// This thread has its slot and is in no call: the common case of [`during`], for a hot path.
 pub struct Ready {
     slot: &'static Slot,
     steps: usize,
@@ -68,8 +73,29 @@ impl Ready {
         steps.is_multiple_of(2).then_some(Self { slot, steps })
     }
 
+    fn with_slot() -> Option<Self> {
+        if ptr::eq(OWN.get(), &NO_SLOT) {
+            take_slot();
+        }
+        Self::now()
+    }
+
     #[inline(always)]
-    pub fn enter(self, name: &'static CStr, frame: usize) -> InCall {
+    pub fn during<T>(self, name: &'static CStr, frame: usize, call: impl FnOnce() -> T) -> T {
+        extern "C" fn jumped_out(_: usize) {
+            let slot = OWN.get();
+            if !ptr::eq(slot, &NO_SLOT) && Ready::now().is_none() {
+                drop(InCall(slot));
+            }
+        }
+        system::on_longjmp(jumped_out, || {
+            let _in_call = self.enter(name, frame);
+            call()
+        })
+    }
+
+    #[inline(always)]
+    fn enter(self, name: &'static CStr, frame: usize) -> InCall {
         self.slot.name_at(self.steps).store(name.as_ptr().cast_mut(), Relaxed);
         self.slot.frame.store(frame, Relaxed);
         self.slot.step();
@@ -192,8 +218,8 @@ pub(super) fn in_flight() -> impl Iterator<Item = Sighting> {
 fn take_slot() {
     // A Rust destructor would be registered under the loader's lock. A key's is not.
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    contain(|| {
-        let key = fork::postponed(|| *KEY.get_or_init(set_up))?;
+    let take = || {
+        let key = (*KEY.get_or_init(set_up))?;
         let slot = slots().find(|slot| !slot.taken.swap(true, Acquire)).unwrap_or_else(add_slot);
         // SAFETY: the key is ours, and its destructor takes the value for a slot.
         unsafe {
@@ -204,7 +230,8 @@ fn take_slot() {
         OWN.set(slot);
         watchdog::start();
         Some(())
-    });
+    };
+    fork::postponed(|| contain(take));
 }
 
 fn add_slot() -> &'static Slot {

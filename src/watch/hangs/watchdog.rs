@@ -12,6 +12,7 @@ use gpushim_plan::settings::{Mode, OnHang};
 use super::threads::{self, Sighting};
 use crate::host::fork::Shared;
 use crate::host::log::warn;
+use crate::host::threads::Background;
 use crate::host::{contain, settings, signals};
 use crate::watch::{report, stack};
 
@@ -20,7 +21,8 @@ const HUNG_STATUS: c_int = 86;
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 const RETURNED_HANGS_KEPT: usize = 32;
 
-static STARTED: AtomicBool = AtomicBool::new(false);
+static THREAD: Background = Background::new(c"gpushim-watch", watching);
+static IS_SET_UP: AtomicBool = AtomicBool::new(false);
 static HANGS: Shared<Vec<(Sighting, Hang)>> = Shared::new(Vec::new());
 
 struct Timed {
@@ -46,36 +48,41 @@ pub fn is_hung() -> bool {
     HANGS.with(|hangs| hangs.iter().any(|(_, hang)| !hang.returned))
 }
 
+/// Called by each thread before its first call.
 pub(super) fn start() {
-    extern "C" fn watching(_: *mut c_void) -> *mut c_void {
-        contain(|| limit().map(watch));
-        std::ptr::null_mut()
-    }
     /// The program may exit before the watchdog's next look.
     extern "C" fn exiting() {
         contain(note_returns);
     }
 
-    if STARTED.swap(true, Relaxed) {
-        return;
+    let is_first = !IS_SET_UP.swap(true, Relaxed);
+    if is_first {
+        stack::prepare();
+        // SAFETY: a plain function of a library that is never unloaded.
+        unsafe { libc::atexit(exiting) };
     }
-    stack::prepare();
-    // SAFETY: a plain function of a library that is never unloaded.
-    unsafe { libc::atexit(exiting) };
-    if let Err(error) = signals::spawn_deaf(c"gpushim-watch", watching) {
+    if let Err(error) = THREAD.start()
+        && is_first
+    {
         warn!("hangs will go unnoticed: {error}");
     }
 }
 
+extern "C" fn watching(_: *mut c_void) -> *mut c_void {
+    contain(|| limit().map(watch));
+    std::ptr::null_mut()
+}
+
 pub(super) fn reset_in_child() {
-    STARTED.store(false, Relaxed);
+    THREAD.forget();
+    IS_SET_UP.store(false, Relaxed);
     HANGS.with(Vec::clear);
 }
 
 fn watch(limit: Duration) {
     let tick = (limit / 10).clamp(Duration::from_millis(1), Duration::from_millis(250));
     let mut timings = Timings::new();
-    loop {
+    while THREAD.goes_on() {
         thread::sleep(tick);
         timings = aged(&timings, tick);
         if note_returns() {

@@ -8,6 +8,7 @@ use std::{iter, mem};
 use super::Peeker;
 use super::python_layout::{self as layout, Layout, Line};
 use crate::host::fork;
+use crate::loader::Landmark;
 use crate::loader::modules::{self, Module};
 
 /// The list of threads changes under us, and could seem to have no end.
@@ -18,6 +19,7 @@ const MAX_CHARACTERS: usize = 500;
 
 /// Its functions only read: they take no lock and allocate nothing.
 struct Interpreter {
+    library: Landmark,
     layout: Layout,
     main: unsafe extern "C" fn() -> usize,
     first_thread: unsafe extern "C" fn(interpreter: usize) -> usize,
@@ -48,6 +50,7 @@ fn defined_by(module: &Module) -> Option<Interpreter> {
             Line::Frame => c"PyUnstable_InterpreterFrame_GetLine",
         };
         Some(Interpreter {
+            library: Landmark::of(module),
             layout,
             main: mem::transmute(module.function(c"PyInterpreterState_Main")?),
             first_thread: mem::transmute(module.function(c"PyInterpreterState_ThreadHead")?),
@@ -58,7 +61,8 @@ fn defined_by(module: &Module) -> Option<Interpreter> {
 
 /// The frames of the thread `pthread`, which is held in its call, innermost first.
 pub fn stack(peeker: &Peeker, pthread: usize) -> Option<Vec<String>> {
-    let reader = Reader { peeker, python: INTERPRETER.get()? };
+    let python = INTERPRETER.get().filter(|python| python.library.is_there())?;
+    let reader = Reader { peeker, python };
     let Layout { innermost: (near, far), frame_previous, .. } = reader.python.layout;
     let first = reader.pointer(reader.state_of(pthread)?, near)?;
     let innermost = far.map_or(Some(first), |far| reader.pointer(first, far));

@@ -1,0 +1,78 @@
+//! Gets what we had to say at a process's start to the process that uses a GPU.
+//!
+//! That may be a child. A shell that has its mask repaired says nothing, and its children find
+//! nothing left to repair, so the lines travel in a variable.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use gpushim_abi::Api;
+use gpushim_plan::printable;
+
+use crate::host::log::{self, warn};
+use crate::host::{environment, held_lines, settings};
+use crate::loader::modules::{self, Module};
+
+/// A digest of the device variables, and then the lines about them, with tabs between.
+const VARIABLE: &str = "GPUSHIM_UNSAID";
+
+/// Runs `start`, which is the work of our constructor.
+pub fn around(start: impl FnOnce()) {
+    // A child reads the settings for itself, so the lines about those stay here.
+    settings();
+    let about_settings = held_lines::all().len();
+    let before = environment::array();
+    held_lines::during(|| {
+        inherit();
+        start();
+    });
+    if !held_lines::any() {
+        return;
+    }
+    if modules::with_all(|modules| modules.iter().any(is_gpu_library)) {
+        log::gpu_in_use();
+    } else if before != environment::array() {
+        bequeath(held_lines::all().get(about_settings..).unwrap_or_default());
+    }
+}
+
+/// Whether lines are waiting for such a library as `module`.
+pub fn wait_for(module: &Module) -> bool {
+    held_lines::any() && is_gpu_library(module)
+}
+
+/// ROCr counts, since it reads a mask and serves OpenCL too.
+fn is_gpu_library(module: &Module) -> bool {
+    let markers = [Api::CudaRuntime, Api::CudaDriver, Api::Hip].map(Api::marker);
+    markers.iter().chain([&c"hsa_init"]).any(|name| module.function(name).is_some())
+}
+
+fn inherit() {
+    // SAFETY: an entry is a C string, and we do not keep the borrow.
+    let is_it = |entry| unsafe { environment::if_prefixed(entry, VARIABLE) }.is_some();
+    if !environment::entries().any(is_it) {
+        return;
+    }
+    let note = environment::variable(VARIABLE).unwrap_or_default();
+    let mut parts = note.split('\t');
+    // If a mask has been set since, the lines are about one that is gone.
+    if parts.next() == Some(&digest()) {
+        parts.for_each(|line| warn!("{line}"));
+    }
+}
+
+fn bequeath(lines: &[String]) {
+    if !lines.is_empty() {
+        let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+        environment::set(VARIABLE, &format!("{}\t{}", digest(), lines.join("\t")));
+    }
+}
+
+fn digest() -> String {
+    let variables = environment::device_variables();
+    // Shells shuffle the environment.
+    let mut sorted: Vec<_> = variables.iter().collect();
+    sorted.sort_unstable();
+    let mut hasher = DefaultHasher::new();
+    sorted.hash(&mut hasher);
+    format!("{:x}", hasher.finish())
+}

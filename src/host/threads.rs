@@ -1,0 +1,100 @@
+//! Our own threads, which last only as long as a thread of the program's that has needed them.
+//!
+//! A process whose `main` calls `pthread_exit` ends with its last thread, so that must not be ours.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{io, ptr};
+
+use super::{fork, signals};
+
+/// How many of the program's living threads have called [`enlist`].
+static CLIENTS: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Unknown,
+    Client,
+    Ours,
+}
+
+thread_local! {
+    static KIND: Cell<Kind> = const { Cell::new(Kind::Unknown) };
+}
+
+/// Lets our threads go on for as long as this one does.
+pub fn enlist() {
+    // A Rust destructor would be registered under the loader's lock. A key's is not.
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    if KIND.get() != Kind::Unknown {
+        return;
+    }
+    fork::postponed(|| {
+        let Some(key) = *KEY.get_or_init(create_key) else { return };
+        // SAFETY: the key is ours, and its destructor ignores the value.
+        unsafe { libc::pthread_setspecific(key, ptr::dangling()) };
+        KIND.set(Kind::Client);
+        CLIENTS.fetch_add(1, SeqCst);
+    });
+}
+
+fn create_key() -> Option<libc::pthread_key_t> {
+    extern "C" fn client_ending(_: *mut c_void) {
+        KIND.set(Kind::Unknown);
+        CLIENTS.fetch_sub(1, SeqCst);
+    }
+    extern "C" fn in_child() {
+        CLIENTS.store((KIND.get() == Kind::Client).into(), SeqCst);
+    }
+
+    let mut key = 0;
+    // SAFETY: both are plain functions of a library that is never unloaded.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+        (libc::pthread_key_create(&mut key, Some(client_ending)) == 0).then_some(key)
+    }
+}
+
+/// A thread of ours that ends when no client is left, and can be started again.
+pub struct Background {
+    name: &'static CStr,
+    /// It loops while [`Self::goes_on`].
+    body: extern "C" fn(*mut c_void) -> *mut c_void,
+    is_running: AtomicBool,
+}
+
+impl Background {
+    pub const fn new(name: &'static CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Self {
+        Self { name, body, is_running: AtomicBool::new(false) }
+    }
+
+    /// Makes sure that it runs, with the calling thread as a client.
+    pub fn start(&self) -> io::Result<()> {
+        enlist();
+        if self.is_running.swap(true, SeqCst) {
+            return Ok(());
+        }
+        signals::spawn_deaf(self.name, self.body).inspect_err(|_| self.forget())
+    }
+
+    /// Asked by the thread itself, which must end soon after a no.
+    pub fn goes_on(&self) -> bool {
+        let is_needed = || CLIENTS.load(SeqCst) > 0;
+        let goes_on = is_needed() || {
+            self.forget();
+            // A new client may have found it still running.
+            is_needed() && !self.is_running.swap(true, SeqCst)
+        };
+        // If it is the last thread, it will run the program's exit handlers.
+        KIND.set(if goes_on { Kind::Ours } else { Kind::Unknown });
+        goes_on
+    }
+
+    /// Notes that it is not running, as in a forked child.
+    pub fn forget(&self) {
+        self.is_running.store(false, SeqCst);
+    }
+}

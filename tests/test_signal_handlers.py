@@ -1,0 +1,51 @@
+"""A signal handler may fork, exit or jump, wherever in a GPU call it finds the thread."""
+
+import pytest
+
+from harness import host, toy
+from harness.process import run
+from harness.shim import said
+
+MODES = {
+    "default": {},
+    "stateless": {"allocator": "stateless"},
+    "report": {"report_dir": "reports"},
+    "watchdog": {"hang_after": "1m"},
+    "everything": {"report_dir": "reports", "hang_after": "1m", "log": "trace", "log_file": "log"},
+}
+
+
+def handlers(what, *setups):
+    return run([host.program("handlers"), what], *setups, timeout=toy.DEADLOCK)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("what", "status", "output"),
+    [
+        ("fork", 0, ["as it was"]),
+        ("longjmp", 0, ["as it was"]),
+        ("exit", 3, []),
+        ("exit in malloc", 3, []),
+    ],
+)
+def test_it_ends_as_it_does_without_us(shim, reports, monkeypatch, mode, what, status, output):
+    monkeypatch.chdir(reports.folder.parent)
+    for result in (handlers(what), handlers(what, shim.on(**MODES[mode]))):
+        assert (result.status, result.lines, result.stderr) == (status, output, "")
+    if "report_dir" in MODES[mode]:
+        assert reports.one()["state"] == "exited"
+
+
+@pytest.mark.parametrize("what", ["time out", "time out, on its own stack"])
+def test_a_call_that_was_jumped_out_of_has_ended(shim, reports, what):
+    watched = shim.on(hang_after="300ms", on_hang="exit", report_dir=reports)
+    assert handlers(what, watched).ok().stderr == ""
+    assert reports.one()["in_flight"] == []
+    assert reports.one()["calls"] == {"cudaMalloc": 2, "cudaFree": 2, "cudaStreamSynchronize": 1}
+
+
+def test_the_next_call_is_still_watched(shim):
+    result = handlers("time out, then hang", shim.on(hang_after="300ms")).ok()
+    assert "hang: cudaStreamSynchronize" in said(result)[0]
+    assert any("before it" in line and "cudaStreamSynchronize" in line for line in said(result))

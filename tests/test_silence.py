@@ -1,0 +1,64 @@
+"""A process that never touches a GPU library hears nothing, and the one that does hears it all."""
+
+import pytest
+
+from harness import amd, host, toy
+from harness.process import preload, run, variables
+from harness.shim import said
+
+TROUBLES = {
+    "bad value": {"GPUSHIM_MODE": "sideways"},
+    "near miss": {"GPUSHIM_FIX": "none"},
+    "mask left alone": {"CUDA_VISIBLE_DEVICES": "0, 1"},
+    "mask repaired": {"HIP_VISIBLE_DEVICES": "[0, 1]"},
+    "override removed": {"HSA_OVERRIDE_GFX_VERSION": ""},
+    "dry run": {"HIP_VISIBLE_DEVICES": "[0, 1]", "GPUSHIM_MODE": "dry-run"},
+    "no GPU matches": {"GPUSHIM_DEVICES": "gfx1100"},
+    "several": {"HIP_VISIBLE_DEVICES": "[0, 1]", "GPUSHIM_DEVICES": "7", "GPUSHIM_FIX": "none"},
+}
+
+
+@pytest.fixture
+def on(shim, tmp_path):
+    amd.write_sysroot(tmp_path, [amd.MI100, amd.MI210])
+    return shim.on(sysroot=tmp_path)
+
+
+def through_shells(script, *setups):
+    """$0 is a GPU program."""
+    command = ["sh", "-c", 'bash -c "$1" "$0"; true', host.program("handlers"), script]
+    return run(command, *setups).ok()
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_only_the_gpu_program_hears_of_a_trouble(on, trouble):
+    setup = on + variables(**TROUBLES[trouble])
+    lines = said(run([host.program("handlers"), "work"], setup).ok())
+    assert lines != []
+    assert said(through_shells('"$0" work; true', setup)) == lines
+
+    everyday = through_shells("basename /a/b 2>&1", setup, variables(GPUSHIM_LOG="trace"))
+    assert (everyday.lines, everyday.stderr) == (["b"], "")
+
+
+def test_a_library_that_is_opened_late_counts_even_if_it_is_never_called(on):
+    command = toy.steps("open:runtime", runtime=toy.runtime(1))
+    (line,) = said(run(command, on, variables(**TROUBLES["mask repaired"])).ok())
+    assert "mask-spelling" in line
+
+
+def test_rocr_counts_without_hip(on, tmp_path):
+    rocr = preload(*amd.machine(tmp_path / "other", [amd.MI100]).preload)
+    (line,) = said(run(["true"], on, rocr, variables(**TROUBLES["override removed"])).ok())
+    assert "gfx-override-spelling" in line
+
+
+def test_a_child_with_a_mask_of_its_own_hears_nothing_of_the_old_one(on):
+    setup = on + variables(**TROUBLES["mask repaired"])
+    assert through_shells('HIP_VISIBLE_DEVICES=1 "$0" work', setup).stderr == ""
+
+
+@pytest.mark.parametrize("trouble", ["bad value", "mask left alone", "dry run"])
+def test_the_environment_is_left_alone_unless_a_mask_was_changed(on, trouble):
+    setup = on + variables(**TROUBLES[trouble])
+    assert dict(line.split("=", 1) for line in run(["env"], setup).ok().lines) == setup.environ()
