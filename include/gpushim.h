@@ -72,8 +72,8 @@ typedef struct gpushim_map gpushim_map;
 // means the one that `gpushim_runtime_open` gives for a null name.
 typedef struct gpushim_runtime gpushim_runtime;
 
-// Gets one line, without its newline. It may run on any thread, on several at once, inside a GPU
-// call and under our locks, so it must call neither gpushim nor a GPU runtime, and must not throw.
+// Gets one line, without its newline. It may run on any thread, on several at once, and inside a
+// GPU call, but under none of our locks. It must not throw, or wait for a GPU.
 typedef void (*gpushim_log)(const char *line, void *arg);
 
 // Returns 0, or any other number as its failure.
@@ -134,7 +134,8 @@ int gpushim_fail(int status, const char *message);
 const char *gpushim_version(void);
 
 // Sends the lines that `GPUSHIM_LOG` asks for to `log`, and no longer to stderr or
-// `GPUSHIM_LOG_FILE`. Null undoes that. It does not wait for an earlier callback to return.
+// `GPUSHIM_LOG_FILE`. Null undoes that, and so does unloading the library that holds `log`. It
+// does not wait for an earlier callback to return.
 void gpushim_set_log(gpushim_log log, void *arg);
 
 // A queue that `gpushim_lazy_init` opens, if `init` succeeds or is null.
@@ -168,7 +169,8 @@ int gpushim_check_hooks(void);
 
 // The process's one queue that opens when CUDA or HIP has started, or null if
 // `gpushim_check_hooks` fails. The thread whose GPU call started the runtime runs the tasks, when
-// that call has returned. `gpushim_lazy_init` on this queue starts the runtime.
+// that call has returned. `gpushim_lazy_init` on this queue starts the runtime. A task whose
+// library has been unloaded by then is forgotten, with its `drop`.
 struct gpushim_lazy *gpushim_runtime_lazy(void);
 
 // An empty map. `destroy` may be null. `arg` must last until the last value has been destroyed.

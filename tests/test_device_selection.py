@@ -7,7 +7,7 @@ import pytest
 
 from harness import amd, hip_programs, rocm
 from harness.amd import GIB, MI50, MI100, RX6800, RX7900
-from harness.devices import list_gpus, listed, masks, masks_in
+from harness.devices import gpu_env, list_gpus, listed, masks, masks_in
 from harness.process import run
 from harness.shim import said
 
@@ -72,7 +72,7 @@ def test_it_narrows_what_the_masks_allow(shim, machine, version):
 )
 def test_it_rewrites_the_variable_in_use(shim, machine, before, after):
     setup = shim.on(devices=MI50.pci_address) + machine + masks(**before)
-    assert masks_in(run(["env"], setup)) == after
+    assert masks_in(run(gpu_env(), setup)) == after
 
 
 @pytest.mark.parametrize(
@@ -111,9 +111,9 @@ def test_a_list_that_cannot_be_met_leaves_no_gpu(shim, machine, devices, why):
 
 
 def test_off_and_a_dry_run_change_nothing(shim, machine):
-    off = run(["env"], shim.on(devices="2", mode="off"), machine)
+    off = run(gpu_env(), shim.on(devices="2", mode="off"), machine)
     assert (masks_in(off), off.stderr) == ({}, "")
-    dry = run(["env"], shim.on(devices="2", mode="dry-run"), machine)
+    dry = run(gpu_env(), shim.on(devices="2", mode="dry-run"), machine)
     assert masks_in(dry) == {}
     assert "would come to `export CUDA_VISIBLE_DEVICES=2`" in said(dry)[0]
 
@@ -151,7 +151,7 @@ def test_a_damaged_file_is_named_and_the_program_runs(shim, tmp_path, damage, na
     file.unlink()
     DAMAGE[damage](file)
     for setting, left in (({"device_order": "memory"}, {}), ({"devices": "0"}, {"cuda": "-1"})):
-        result = run(["env"], shim.on(sysroot=tmp_path, **setting))
+        result = run(gpu_env(), shim.on(sysroot=tmp_path, **setting))
         assert masks_in(result) == left
         (line,) = said(result)
         assert f"{file}: " in line
@@ -160,11 +160,11 @@ def test_a_damaged_file_is_named_and_the_program_runs(shim, tmp_path, damage, na
 def test_256_gpus_are_ordered_and_a_machine_past_the_limit_is_refused(shim, tmp_path):
     amd.write_sysroot(tmp_path, [MI50.twin(255 - index) for index in range(256)])
     setup = shim.on(sysroot=tmp_path, device_order="pci")
-    assert masks_in(run(["env"], setup)) == {"cuda": ",".join(map(str, reversed(range(256))))}
+    assert masks_in(run(gpu_env(), setup)) == {"cuda": ",".join(map(str, reversed(range(256))))}
 
     # These are empty, so the refusal comes before any is read.
     for node in range(257, 1025):
         (tmp_path / NODES / str(node)).mkdir()
-    result = run(["env"], setup)
+    result = run(gpu_env(), setup)
     assert masks_in(result) == {}
     assert f"{tmp_path / NODES}: more than 1024 nodes" in said(result)[0]

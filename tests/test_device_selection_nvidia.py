@@ -7,7 +7,7 @@ import pytest
 
 from harness import amd, cuda, nvidia, torch
 from harness import shim as builds
-from harness.devices import masks, masks_in
+from harness.devices import gpu_env, masks, masks_in
 from harness.nvidia import A100, RTX4090, T4
 from harness.process import run, variables
 from harness.shim import said
@@ -61,51 +61,51 @@ def test_pytorchs_own_count_agrees(machine):
 
 
 def test_a_number_of_unknown_meaning_is_refused(shim, machine):
-    result = run(["env"], shim.on(devices="65:00.0"), machine, masks(cuda="0,1"))
+    result = run(gpu_env(), shim.on(devices="65:00.0"), machine, masks(cuda="0,1"))
     assert masks_in(result) == NONE
     assert "fastest first" in said(result)[0]
 
-    result = run(["env"], shim.on(device_order="memory"), machine, masks(cuda="0,1"))
+    result = run(gpu_env(), shim.on(device_order="memory"), machine, masks(cuda="0,1"))
     assert masks_in(result) == {"cuda": "0,1"}
     assert said(result)[0].endswith("The GPUs keep their order")
 
 
 def test_among_cards_of_one_model_a_number_is_known(shim, tmp_path):
     machine = nvidia.machine(tmp_path, [T4, T4.twin(0x18), T4.twin(0x19)])
-    result = run(["env"], shim.on(devices="19:00.0"), machine, masks(cuda="2,1"))
+    result = run(gpu_env(), shim.on(devices="19:00.0"), machine, masks(cuda="2,1"))
     assert masks_in(result) == {"cuda": "2", **BY_BUS}
 
 
 @pytest.mark.parametrize("devices", ["0", "sm_80"])
 def test_mig_is_refused(shim, tmp_path, devices):
     machine = nvidia.machine(tmp_path, [T4, replace(A100, mig=True)])
-    result = run(["env"], shim.on(devices=devices), machine)
+    result = run(gpu_env(), shim.on(devices=devices), machine)
     assert masks_in(result) == NONE
     assert "MIG" in said(result)[0]
 
 
 def test_a_failure_of_nvml_is_named(shim, machine):
-    result = run(["env"], shim.on(device_order="memory"), machine, variables(SIM_NVML_FAULT=9))
+    result = run(gpu_env(), shim.on(device_order="memory"), machine, variables(SIM_NVML_FAULT=9))
     assert masks_in(result) == {}
     assert "nvmlInit_v2 returned 9" in said(result)[0]
 
 
 def test_a_container_numbers_only_the_gpus_that_it_was_given(shim, machine, tmp_path):
     (tmp_path / "dev/nvidia2").unlink()
-    assert masks_in(run(["env"], shim.on(devices="b1:00.0"), machine)) == {"cuda": "1", **BY_BUS}
+    assert masks_in(run(gpu_env(), shim.on(devices="b1:00.0"), machine)) == {"cuda": "1", **BY_BUS}
 
 
 def test_wsl_has_only_nvml(shim, tmp_path):
     (tmp_path / "dev").mkdir()
     (tmp_path / "dev/dxg").touch()
-    result = run(["env"], shim.on(sysroot=tmp_path, devices="65:00.0"), nvidia.nvml(GPUS))
+    result = run(gpu_env(), shim.on(sysroot=tmp_path, devices="65:00.0"), nvidia.nvml(GPUS))
     assert masks_in(result) == {"cuda": "1", **BY_BUS}
 
 
 def test_a_damaged_file_is_named(shim, machine, tmp_path):
     file = nvidia.information(tmp_path, A100)
     file.write_text("Model: \t\t NVIDIA A100\n")
-    (line,) = said(run(["env"], shim.on(device_order="pci"), machine).ok())
+    (line,) = said(run(gpu_env(), shim.on(device_order="pci"), machine).ok())
     assert f"{file}: has no `Bus Location` line" in line
 
 
@@ -122,6 +122,6 @@ def test_two_vendors_share_a_mask_only_if_it_suits_both(
     shim, machine, tmp_path, devices, before, after
 ):
     amd.write_sysroot(tmp_path, [amd.IGPU])
-    result = run(["env"], shim.on(devices=devices), machine, masks(**before))
+    result = run(gpu_env(), shim.on(devices=devices), machine, masks(**before))
     assert masks_in(result) == after
     assert ("need -1 there for AMD but 0 for NVIDIA" in result.stderr) == (after == NONE)

@@ -4,7 +4,7 @@ import pytest
 
 from harness import amd, nvidia, rocm
 from harness.amd import RX6800, RX7900
-from harness.devices import list_gpus, listed, masks, masks_in
+from harness.devices import gpu_env, list_gpus, listed, masks, masks_in
 from harness.process import run, variables
 from harness.shim import said
 
@@ -74,11 +74,11 @@ def test_children_get_the_repair_and_need_none(shim, machine, typed, repaired):
     assert run([list_gpus()], machine, masks(**typed)).ok().lines == []
     assert run([list_gpus()], machine, masks(**repaired)).ok().lines != []
 
-    alone = run(["env"], shim.on(), machine, masks(**typed))
+    alone = run(gpu_env(), shim.on(), machine, masks(**typed))
     # Bash has a setenv of its own.
-    nested = run(["bash", "-c", "sh -c env; exit"], shim.on(), machine, masks(**typed))
+    nested = run(["bash", "-c", 'sh -c "$0"; exit', *gpu_env()], shim.on(), machine, masks(**typed))
     assert masks_in(alone) == masks_in(nested) == repaired
-    assert said(nested) == said(alone)
+    assert said(nested) == said(alone) != []
 
 
 def test_a_nodes_own_override_is_repaired_too(shim, machine):
@@ -100,7 +100,7 @@ def test_a_nodes_own_override_is_repaired_too(shim, machine):
     ids=repr,
 )
 def test_a_partial_loss_or_a_doubt_is_named_and_left(shim, machine, typed, cause):
-    result = run(["env"], shim.on(), machine, masks(**typed))
+    result = run(gpu_env(), shim.on(), machine, masks(**typed))
     assert masks_in(result) == typed
     (line,) = said(result)
     assert cause in line
@@ -119,13 +119,13 @@ def test_a_partial_loss_or_a_doubt_is_named_and_left(shim, machine, typed, cause
     ids=repr,
 )
 def test_what_works_or_says_none_is_left_in_silence(shim, machine, typed):
-    result = run(["env"], shim.on(), machine, masks(**typed))
+    result = run(gpu_env(), shim.on(), machine, masks(**typed))
     assert (masks_in(result), result.stderr) == (typed, "")
 
 
 def test_a_machine_with_no_gpu_hears_nothing(shim, tmp_path):
     typed = {"rocr": "1", "hip": "1", "cuda": "[0]", "override": ""}
-    result = run(["env"], shim.on(sysroot=tmp_path), masks(**typed))
+    result = run(gpu_env(), shim.on(sysroot=tmp_path), masks(**typed))
     assert (masks_in(result), result.stderr) == (typed, "")
 
 
@@ -141,22 +141,22 @@ def test_a_machine_with_no_gpu_hears_nothing(shim, tmp_path):
 )
 def test_on_nvidia_cudas_own_reading_decides(shim, tmp_path, typed, left, lines):
     machine = nvidia.machine(tmp_path, [nvidia.T4, nvidia.A100])
-    result = run(["env"], shim.on(), machine, masks(**typed))
+    result = run(gpu_env(), shim.on(), machine, masks(**typed))
     assert (masks_in(result), len(said(result))) == (left, lines)
 
 
 def test_stacked_masks_are_left_beside_an_nvidia_gpu(shim, machine, tmp_path):
     typed = {"rocr": "1", "cuda": "1"}
     both = machine + nvidia.machine(tmp_path / "machine", [nvidia.T4, nvidia.A100])
-    assert masks_in(run(["env"], shim.on(), both, masks(**typed))) == typed
+    assert masks_in(run(gpu_env(), shim.on(), both, masks(**typed))) == typed
 
 
 def test_the_machine_is_read_only_where_a_fault_is_possible(shim, machine, tmp_path):
     broken = tmp_path / "machine/sys/devices/virtual/kfd/kfd/topology/nodes/1/properties"
     broken.write_text("")
     sound = masks(rocr="2,1", hip="1", cuda="1", override="10.3.0")
-    assert run(["env"], shim.on(), machine, sound).ok().stderr == ""
+    assert run(gpu_env(), shim.on(), machine, sound).ok().stderr == ""
 
-    result = run(["env"], shim.on(), machine, masks(hip="[1]"))
+    result = run(gpu_env(), shim.on(), machine, masks(hip="[1]"))
     assert masks_in(result) == {"hip": "[1]"}
     assert said(result) == [f"gpushim: mask-spelling is off: {broken}: truncated"]

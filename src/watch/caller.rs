@@ -38,8 +38,8 @@ fn function_at(file: &File, offset: u64) -> Option<String> {
     let address = segment.p_vaddr.checked_add(offset - segment.p_offset)?;
 
     let sections: Vec<Elf64_Shdr> = records(file, header.e_shoff, header.e_shnum.into()).collect();
-    let mut tables = sections.iter().filter(|s| matches!(s.sh_type, SHT_SYMTAB | SHT_DYNSYM));
-    tables.find_map(|table| {
+    let first = |kind| sections.iter().find(|section| section.sh_type == kind);
+    [SHT_DYNSYM, SHT_SYMTAB].into_iter().filter_map(first).find_map(|table| {
         let count = table.sh_size / size_of::<Elf64_Sym>() as u64;
         let symbol = records::<Elf64_Sym>(file, table.sh_offset, count)
             .find(|s| s.st_info & 0xf == STT_FUNC && holds(s.st_value, s.st_size, address))?;

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import hip_programs
+from harness import hip_programs, host
 from harness.amd import Gpu
 from harness.process import Result, Setup, variables
 
@@ -19,6 +19,11 @@ _SHORT_NAMES = {
 def masks(**values: str) -> Setup:
     """`masks(hip="1")` sets HIP_VISIBLE_DEVICES, and so on."""
     return variables(**{_SHORT_NAMES[name]: value for name, value in values.items()})
+
+
+def gpu_env() -> list[Path]:
+    """A command like `env`. Unlike that, it has a GPU library, and so hears what gpushim says."""
+    return [host.program("gpu_env")]
 
 
 def masks_in(result: Result) -> dict[str, str]:

@@ -3,13 +3,13 @@
 use std::fmt::Display;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use gpushim_plan::Version;
 use gpushim_plan::amd::ASSUMED_HIP;
 use gpushim_plan::devices::{Certainty, Detail, Device, Hidden, Listing, Start};
+use gpushim_plan::{Version, printable};
 use serde::Serialize;
 
 use crate::survey::{Survey, TIME_LIMIT};
-use crate::{Failure, print, setting_flags};
+use crate::{Failure, json, print, setting_flags};
 
 pub const NO_GPU: &str = "No GPU found: neither AMD's nor NVIDIA's kernel driver lists one.";
 
@@ -79,10 +79,6 @@ pub fn list(arguments: &ArgMatches) -> Result<(), Failure> {
     print(text.as_bytes())
 }
 
-pub fn json(value: &impl Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("it is plain data") + "\n"
-}
-
 impl Table {
     pub fn new(survey: &Survey, hip: Version) -> Self {
         let mut table = Self::default();
@@ -111,7 +107,7 @@ impl Table {
             lines.push(String::new());
             lines.extend(remarks.into_iter().map(|remark| remark + "."));
         }
-        lines.join("\n") + "\n"
+        lines.iter().map(|line| printable(line) + "\n").collect()
     }
 }
 

@@ -18,12 +18,14 @@ mod status;
 mod survey;
 mod system;
 
-use std::ffi::c_int;
+use std::ffi::{OsString, c_int};
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use clap::Command;
+use gpushim_plan::printable;
+use serde::Serialize;
 
 /// Why the command gives up.
 struct Failure {
@@ -33,7 +35,14 @@ struct Failure {
 
 impl Failure {
     fn new(status: c_int, message: impl Display) -> Self {
-        Self { status, message: message.to_string() }
+        Self { status, message: printable(&message.to_string()) }
+    }
+
+    /// A mistake in the arguments, which takes several lines to explain.
+    fn of_usage(status: c_int, error: &clap::Error) -> Self {
+        let message = error.to_string();
+        let lines = message.trim_start_matches("error: ").trim().split('\n').map(printable);
+        Self { status, message: lines.collect::<Vec<_>>().join("\n") }
     }
 }
 
@@ -62,13 +71,29 @@ fn print(bytes: &[u8]) -> Result<(), Failure> {
     written.map_err(|error| Failure::new(1, format!("cannot write the output: {error}")))
 }
 
+/// JSON lets DEL and the C1 controls stand as they are, but some terminals obey them.
+fn json(value: &impl Serialize) -> String {
+    let mut text = String::new();
+    for c in serde_json::to_string_pretty(value).expect("it is plain data").chars() {
+        match c {
+            '\x7f'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(c)),
+            _ => text.push(c),
+        }
+    }
+    text + "\n"
+}
+
 fn dispatch() -> Result<(), Failure> {
+    let has_control = |word: OsString| word.to_string_lossy().contains(char::is_control);
     let arguments = match command().try_get_matches() {
         Ok(arguments) => arguments,
         // A status of 2 could be taken for the program's own.
         Err(error) if error.use_stderr() && std::env::args_os().nth(1) == Some("run".into()) => {
-            let message = error.to_string();
-            return Err(Failure::new(run::OWN_ERROR, message.trim_start_matches("error: ").trim()));
+            return Err(Failure::of_usage(run::OWN_ERROR, &error));
+        }
+        // clap quotes an argument as it came.
+        Err(error) if error.use_stderr() && std::env::args_os().any(has_control) => {
+            return Err(Failure::of_usage(error.exit_code(), &error));
         }
         Err(error) => error.exit(),
     };
@@ -88,7 +113,11 @@ fn dispatch() -> Result<(), Failure> {
         Some((environ::NAME, arguments)) => print(&environ::variables(arguments)?),
         Some(("path", _)) => {
             let path = library::find().map_err(|message| Failure::new(1, message))?;
-            print(&[path.as_os_str().as_bytes(), b"\n"].concat())
+            // A script needs it exactly.
+            match io::stdout().is_terminal() {
+                true => print((printable(&path.to_string_lossy()) + "\n").as_bytes()),
+                false => print(&[path.as_os_str().as_bytes(), b"\n"].concat()),
+            }
         }
         _ => unreachable!("clap requires one of the subcommands"),
     }

@@ -107,16 +107,12 @@ fn api_of(file_name: &str) -> Option<Api> {
 
 impl Runtime {
     fn identify(api: Api, path: PathBuf, place: Place) -> Option<Self> {
-        let exports = elf::exports(&path)?;
         let named = version_in_name(file_name(&path));
         let in_name = named.and_then(Version::leading);
-        let release = match api {
-            Api::Hip => Version::of_hip(
-                |name| exports.iter().any(|e| e.as_bytes() == name.to_bytes()),
-                in_name,
-            ),
+        let release = elf::with_exports(&path, |exports| match api {
+            Api::Hip => Version::of_hip(exports, in_name),
             Api::CudaRuntime | Api::CudaDriver | Api::Miopen => in_name,
-        };
+        })?;
         let version = match release {
             Some(release) if Some(release) != in_name => Some(release.to_string()),
             // The 1 of libcuda.so.1 is no driver's version.

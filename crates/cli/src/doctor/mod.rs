@@ -24,9 +24,9 @@ use gpushim_plan::{Fix, settings};
 use self::inventory::Inventory;
 use self::python::Python;
 use self::report::{Problem, Report, Runtime};
-use crate::devices::{Table, json};
+use crate::devices::Table;
 use crate::survey::{Survey, TIME_LIMIT};
-use crate::{Failure, print, setting_flags};
+use crate::{Failure, json, print, setting_flags};
 
 pub fn command() -> Command {
     let switch = |name| Arg::new(name).long(name).action(ArgAction::SetTrue);

@@ -11,10 +11,12 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gpushim_plan::report::{Report, SCHEMA};
 use summary::{Skipped, Summary};
 
-use crate::{Failure, print};
+use crate::{Failure, json, print};
 
 /// Far more than any report needs. Something else in the folder may be called `.json` too.
 const MAX_BYTES: u64 = 16 << 20;
+/// The longest that a host's name can be. The summary repeats it for each fix.
+const MAX_HOST: usize = 255;
 
 pub fn command() -> Command {
     let folder = Arg::new("FOLDER")
@@ -47,7 +49,7 @@ pub fn summarise(arguments: &ArgMatches) -> Result<(), Failure> {
     }
     let summary = Summary::of(&reports, skipped);
     let text = match arguments.get_flag("json") {
-        true => serde_json::to_string_pretty(&summary).map_err(|e| Failure::new(1, e))? + "\n",
+        true => json(&summary),
         false => render::text(&summary),
     };
     print(text.as_bytes())?;
@@ -66,6 +68,7 @@ fn read(file: &Path) -> Result<Report, Box<dyn Error>> {
     }
     let report: Report = serde_json::from_str(&fs::read_to_string(file)?)?;
     match report.schema {
+        SCHEMA if report.host.len() > MAX_HOST => Err("its host's name is too long".into()),
         SCHEMA => Ok(report),
         other => Err(format!("it has schema {other}, and this gpushim reads {SCHEMA}").into()),
     }
