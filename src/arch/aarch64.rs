@@ -9,17 +9,19 @@
 //!   floating-point arguments, and the tables have no type for either.
 
 use std::arch::naked_asm;
-use std::sync::atomic::AtomicUsize;
 
-use super::{Frame, HANDLER_OFFSET, THUNKS};
+use super::{Frame, HANDLER_OFFSET, Relocations, THUNK_COUNT, THUNKS};
 
 pub const ARGUMENT_REGISTERS: usize = 8;
 
-/// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`: the relocations that fill an import's entry.
-pub const IMPORT_RELOCATIONS: [u32; 2] = [1025, 1026];
+pub const RELOCATIONS: Relocations =
+    Relocations { word: 257, copy: 1024, address: 1025, call: 1026 };
 
 /// Defines `$name` as a jump through a slot: word `$index` of `$slots`, which points at a route.
 /// While the slot is not positive, the call goes to `$router`, carrying `$index`.
+///
+/// The symbol covers only a jump to the rest. The loader prints a warning if it is larger than a
+/// program's variable of the same name.
 macro_rules! slot_export {
     ($name:ident, $slots:path, $index:expr, $router:path) => {
         #[unsafe(naked)]
@@ -27,7 +29,12 @@ macro_rules! slot_export {
         extern "C" fn $name() {
             std::arch::naked_asm!(
                 ".cfi_startproc",
-                "adrp x9, {slots} + 8 * {index}",
+                "b 3f",
+                ".cfi_endproc",
+                concat!(".pushsection .text.behind.", stringify!($name), ", \"ax\""),
+                ".balign 4",
+                ".cfi_startproc",
+                "3: adrp x9, {slots} + 8 * {index}",
                 "add x9, x9, :lo12:{slots} + 8 * {index}",
                 "ldar x9, [x9]",
                 "cmp x9, 0",
@@ -39,6 +46,7 @@ macro_rules! slot_export {
                 "add x10, x10, :lo12:{router}",
                 "b {divert}",
                 ".cfi_endproc",
+                ".popsection",
                 slots = sym $slots,
                 index = const $index,
                 router = sym $router,
@@ -123,7 +131,7 @@ pub extern "C" fn divert() {
 
 /// Reached with a route in `x9`. The unwind directives let a C++ exception pass.
 #[unsafe(naked)]
-pub extern "C" fn intercept() {
+pub extern "C" fn intercept<const HANDLER_AT: usize>() {
     naked_asm!(
         ".cfi_startproc",
         push_frame!(),
@@ -132,7 +140,7 @@ pub extern "C" fn intercept() {
         pop_frame!(),
         "ret",
         ".cfi_endproc",
-        handler = const HANDLER_OFFSET,
+        handler = const HANDLER_AT,
     )
 }
 
@@ -149,32 +157,41 @@ pub extern "C" fn pass_route() {
     )
 }
 
-/// The route that each thunk jumps through.
-pub static THUNK_SLOTS: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) }; THUNKS];
-
-/// Five instructions.
-const THUNK_SIZE: usize = 20;
+/// Two halves of four instructions.
+pub(super) const THUNK_SIZE: usize = 32;
+pub(super) const THUNK_SECOND_HALF: usize = 16;
 
 #[unsafe(naked)]
-extern "C" fn thunks() {
+pub(super) extern "C" fn thunk_code() {
     naked_asm!(
         ".cfi_startproc",
         ".set .Lthunk, 0",
         ".rept {count}",
-        "adrp x9, {slots} + 8 * .Lthunk",
-        "add x9, x9, :lo12:{slots} + 8 * .Lthunk",
+        "adrp x9, {thunks} + 16 * .Lthunk",
+        "add x9, x9, :lo12:{thunks} + 16 * .Lthunk",
+        "ldar x17, [x9]",
+        "br x17",
+        "add x9, x9, 8",
         "ldar x9, [x9]",
         "ldar x17, [x9]",
         "br x17",
         ".set .Lthunk, .Lthunk + 1",
         ".endr",
         ".cfi_endproc",
-        count = const THUNKS,
-        slots = sym THUNK_SLOTS,
+        count = const THUNK_COUNT,
+        thunks = sym THUNKS,
     )
 }
 
-/// The address of the function that jumps through `THUNK_SLOTS[index]`.
-pub fn thunk(index: usize) -> usize {
-    thunks as *const () as usize + index * THUNK_SIZE
+/// The function that an `STT_GNU_IFUNC` symbol stands for.
+///
+/// # Safety
+/// `resolver` is such a symbol's address, in a module that has been relocated.
+pub unsafe fn resolve_indirect(resolver: usize) -> usize {
+    type Resolver = extern "C" fn(u64, *const ()) -> usize;
+    // SAFETY: the loader has always passed this word. No bit of it promises the second argument.
+    unsafe {
+        let resolver = std::mem::transmute::<usize, Resolver>(resolver);
+        resolver(libc::getauxval(libc::AT_HWCAP), std::ptr::null())
+    }
 }

@@ -23,12 +23,30 @@ mod calls;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod convention;
 mod screen;
+mod thunk;
 
 use std::mem::offset_of;
 
 pub use calls::imports_called;
 pub use convention::*;
 pub(crate) use screen::screened;
+use thunk::THUNKS;
+pub use thunk::{THUNK_COUNT, Thunk};
+
+/// The processor's numbers for the kinds of relocation that name a function or a variable.
+pub struct Relocations {
+    /// A pointer in static data.
+    pub word: u32,
+    /// The program's copy of a library's variable.
+    pub copy: u32,
+    /// `GLOB_DAT`: an address in the global offset table.
+    pub address: u32,
+    /// `JUMP_SLOT`: an entry that is only called through, and may be filled at the first call.
+    pub call: u32,
+}
+
+/// The relocations that fill an import's entry.
+pub const IMPORT_RELOCATIONS: [u32; 2] = [RELOCATIONS.address, RELOCATIONS.call];
 
 /// A call's arguments, as a trampoline saved them just below those on the stack.
 #[repr(C)]
@@ -66,8 +84,7 @@ impl Frame {
     }
 }
 
-/// The trampolines know a route as two words: where to jump, and the handler.
+/// The trampolines know a route as three words: where to jump, its first handler, and a handler
+/// that stands in front of that for a while.
 pub const HANDLER_OFFSET: usize = size_of::<usize>();
-
-/// How many function pointers we can hand out through `dlsym` and GetProcAddress.
-pub const THUNKS: usize = 1024;
+pub const FRONT_OFFSET: usize = 2 * size_of::<usize>();

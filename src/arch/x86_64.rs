@@ -1,17 +1,18 @@
 //! The System V convention. `r11` carries a word and `r10` a router: no C call uses either.
 
 use std::arch::naked_asm;
-use std::sync::atomic::AtomicUsize;
 
-use super::{HANDLER_OFFSET, THUNKS};
+use super::{HANDLER_OFFSET, Relocations, THUNK_COUNT, THUNKS};
 
 pub const ARGUMENT_REGISTERS: usize = 6;
 
-/// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`: the relocations that fill an import's entry.
-pub const IMPORT_RELOCATIONS: [u32; 2] = [6, 7];
+pub const RELOCATIONS: Relocations = Relocations { word: 1, copy: 5, address: 6, call: 7 };
 
 /// Defines `$name` as a jump through a slot: word `$index` of `$slots`, which points at a route.
 /// While the slot is not positive, the call goes to `$router`, carrying `$index`.
+///
+/// The symbol covers only a jump to the rest. The loader prints a warning if it is larger than a
+/// program's variable of the same name.
 macro_rules! slot_export {
     ($name:ident, $slots:path, $index:expr, $router:path) => {
         #[unsafe(naked)]
@@ -19,7 +20,11 @@ macro_rules! slot_export {
         extern "C" fn $name() {
             std::arch::naked_asm!(
                 ".cfi_startproc",
-                "mov r11, [rip + {slots} + 8 * {index}]",
+                "jmp 3f",
+                ".cfi_endproc",
+                concat!(".pushsection .text.behind.", stringify!($name), ", \"ax\""),
+                ".cfi_startproc",
+                "3: mov r11, [rip + {slots} + 8 * {index}]",
                 "test r11, r11",
                 "jle 2f",
                 "jmp [r11]",
@@ -27,6 +32,7 @@ macro_rules! slot_export {
                 "lea r10, [rip + {router}]",
                 "jmp {divert}",
                 ".cfi_endproc",
+                ".popsection",
                 slots = sym $slots,
                 index = const $index,
                 router = sym $router,
@@ -86,7 +92,7 @@ pub extern "C" fn divert() {
 
 /// Reached with a route in `r11`. The unwind directives let a C++ exception pass.
 #[unsafe(naked)]
-pub extern "C" fn intercept() {
+pub extern "C" fn intercept<const HANDLER_AT: usize>() {
     naked_asm!(
         ".cfi_startproc",
         push_frame!(),
@@ -95,7 +101,7 @@ pub extern "C" fn intercept() {
         ".cfi_adjust_cfa_offset -56",
         "ret",
         ".cfi_endproc",
-        handler = const HANDLER_OFFSET,
+        handler = const HANDLER_AT,
     )
 }
 
@@ -111,29 +117,32 @@ pub extern "C" fn pass_route() {
     )
 }
 
-/// The route that each thunk jumps through.
-pub static THUNK_SLOTS: [AtomicUsize; THUNKS] = [const { AtomicUsize::new(0) }; THUNKS];
-
-/// A seven-byte load and a three-byte jump.
-const THUNK_SIZE: usize = 10;
+/// A six-byte jump, a seven-byte load and a three-byte jump.
+pub(super) const THUNK_SIZE: usize = 16;
+pub(super) const THUNK_SECOND_HALF: usize = 6;
 
 #[unsafe(naked)]
-extern "C" fn thunks() {
+pub(super) extern "C" fn thunk_code() {
     naked_asm!(
         ".cfi_startproc",
         ".set .Lthunk, 0",
         ".rept {count}",
-        "mov r11, [rip + {slots} + 8 * .Lthunk]",
+        "jmp [rip + {thunks} + 16 * .Lthunk]",
+        "mov r11, [rip + {thunks} + 16 * .Lthunk + 8]",
         "jmp [r11]",
         ".set .Lthunk, .Lthunk + 1",
         ".endr",
         ".cfi_endproc",
-        count = const THUNKS,
-        slots = sym THUNK_SLOTS,
+        count = const THUNK_COUNT,
+        thunks = sym THUNKS,
     )
 }
 
-/// The address of the function that jumps through `THUNK_SLOTS[index]`.
-pub fn thunk(index: usize) -> usize {
-    thunks as *const () as usize + index * THUNK_SIZE
+/// The function that an `STT_GNU_IFUNC` symbol stands for.
+///
+/// # Safety
+/// `resolver` is such a symbol's address, in a module that has been relocated.
+pub unsafe fn resolve_indirect(resolver: usize) -> usize {
+    // SAFETY: the loader calls it in the same way.
+    unsafe { std::mem::transmute::<usize, extern "C" fn() -> usize>(resolver)() }
 }

@@ -1,7 +1,7 @@
 //! Opens the queue of `gpushim_runtime_lazy` when a GPU call returns.
 //!
-//! While the queue waits, each route gets another in front of it. Before and after, the slots lead
-//! to the usual routes, so the calls cost what they always do.
+//! While the queue waits, each route has a handler in front of it. Before and after, the calls cost
+//! what they always do.
 
 use std::ffi::c_int;
 use std::ptr;
@@ -10,13 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Api, Function, Role};
 
-use super::{proc_address, slots};
+use super::proc_address;
 use crate::api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained, status_of};
 use crate::api::{gpushim_lazy, runtime_queue};
-use crate::host::fork::Shared;
 use crate::loader::modules::{self, Module};
-use crate::vendor::{Call, Handler, Route};
-use crate::watch;
+use crate::vendor::{Call, Route, Runtime};
 
 /// Whether a CUDA runtime, which may be a static one that we cannot see, is using the driver.
 static DRIVER_IS_BELOW: AtomicBool = AtomicBool::new(false);
@@ -39,7 +37,7 @@ pub extern "C-unwind" fn gpushim_runtime_lazy() -> *mut gpushim_lazy {
         if queue.is_none() {
             check_hooks()?;
             queue = Some(runtime_queue::create());
-            slots::empty();
+            Runtime::all().iter().for_each(|runtime| runtime.each_route(stand_in_front));
         }
         runtime_queue::catch_up();
         Ok(())
@@ -67,36 +65,30 @@ fn check_hooks() -> Result {
     })
 }
 
-/// The route that callers get in place of `route`.
-pub fn in_front_of(route: &'static Route) -> &'static Route {
-    static FRONTS: Shared<Vec<(&Route, &Route)>> = Shared::new(Vec::new());
-
+/// Called before `route` is given to a caller.
+pub fn stand_in_front(route: &'static Route) {
     let is_resolver = route.function.role() == Role::LookUp;
     if is_resolver && route.function.api() == Api::CudaDriver {
         DRIVER_IS_BELOW.store(true, Relaxed);
     }
-    // A resolver that has a hook already wraps its answers.
-    if !runtime_queue::is_waiting() || is_resolver && route.is_hooked() {
-        return route;
+    match is_resolver {
+        _ if !runtime_queue::is_waiting() => {}
+        // A resolver that has a hook already wraps its answers.
+        true if route.is_hooked() => {}
+        true => route.put_in_front(proc_address::look_up),
+        false => route.put_in_front(open_afterwards),
     }
-    let handler: Handler = if is_resolver { proc_address::look_up } else { open_afterwards };
-    FRONTS.with(|fronts| {
-        let known = fronts.iter().find(|(back, _)| ptr::eq(*back, route)).map(|&(_, front)| front);
-        let new = || route.preceded_by(handler).inspect(|front| fronts.push((route, front)));
-        known.or_else(new).unwrap_or(route)
-    })
 }
 
 extern "C-unwind" fn open_afterwards(call: &Call) -> usize {
-    // The watcher behind us would take us for the caller.
-    let result = runtime_queue::held_back(|| watch::timed(call, || call.forward()));
+    let route = call.route();
+    let result = runtime_queue::held_back(|| route.past_front(call));
     // After a failure, the tasks' own calls could overwrite the last error.
-    if is_public(call.route().function) && Call::status(result) == SUCCESS {
+    if is_public(route.function) && Call::status(result) == SUCCESS {
         runtime_queue::catch_up();
     }
     if !runtime_queue::is_waiting() {
-        call.route().sleep();
-        slots::empty();
+        route.clear_front();
     }
     result
 }

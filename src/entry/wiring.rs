@@ -99,7 +99,8 @@ fn route_to(
     let route = runtime.route(function, target, || layers(runtime, function));
     let how = if route.is_hooked() { "through a hook" } else { "straight" };
     debug!("{} goes {how} to {}", function.name(), runtime.path.display());
-    Some((first_call::in_front_of(route), audience))
+    first_call::stand_in_front(route);
+    Some((route, audience))
 }
 
 fn layers(runtime: &'static Runtime, function: Function) -> Layers {

@@ -54,11 +54,6 @@ fn is_timed(function: Function) -> bool {
     hangs::limit().is_some() && function.role() != Role::Register
 }
 
-/// Runs `proceed` under the watchdog, for a handler that stands before the watcher.
-pub fn timed(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
-    if is_timed(call.route().function) { during(call, proceed) } else { proceed() }
-}
-
 fn during(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
     hangs::during(call.route().symbol, ptr::from_ref(call).addr(), proceed)
 }

@@ -12,4 +12,4 @@ pub mod report;
 mod stack;
 mod trace;
 
-pub use calls::{is_wanted, timed, watcher};
+pub use calls::{is_wanted, watcher};

@@ -1,0 +1,56 @@
+//! The function pointers that we hand out: to import tables, `dlsym` and GetProcAddress.
+//!
+//! A thunk's first half is one jump. That leads either to the vendor's function, or to the second
+//! half, which loads a route and jumps where the route says.
+
+use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::convention::{THUNK_SECOND_HALF, THUNK_SIZE, thunk_code};
+
+/// Enough for every function of twenty runtimes at once.
+pub const THUNK_COUNT: usize = 2048;
+
+/// The two words that a thunk's code reads.
+#[repr(C)]
+pub struct Thunk {
+    jump: AtomicUsize,
+    route: AtomicUsize,
+}
+
+pub(super) static THUNKS: [Thunk; THUNK_COUNT] =
+    [const { Thunk { jump: AtomicUsize::new(0), route: AtomicUsize::new(0) } }; _];
+
+impl Thunk {
+    pub fn numbered(index: usize) -> &'static Self {
+        &THUNKS[index]
+    }
+
+    /// Whether `address` is some thunk's.
+    pub fn is_at(address: usize) -> bool {
+        address.wrapping_sub(THUNKS[0].address()) < THUNK_COUNT * THUNK_SIZE
+    }
+
+    pub fn address(&self) -> usize {
+        let index = (ptr::from_ref(self).addr() - THUNKS.as_ptr().addr()) / size_of::<Self>();
+        thunk_code as *const () as usize + index * THUNK_SIZE
+    }
+
+    /// The address of its route, or zero if it has never had one.
+    pub fn route(&self) -> usize {
+        self.route.load(SeqCst)
+    }
+
+    pub fn set_route(&self, route: usize) {
+        self.route.store(route, SeqCst);
+    }
+
+    pub fn go_straight_to(&self, function: usize) {
+        self.jump.store(function, SeqCst);
+    }
+
+    pub fn go_through_route(&self) {
+        self.jump.store(self.address() + THUNK_SECOND_HALF, SeqCst);
+    }
+}
