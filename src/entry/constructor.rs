@@ -1,5 +1,6 @@
 //! What we do at the start of every process. With nothing to do, none of it allocates.
 
+use super::loads;
 use crate::fixes;
 use crate::host::contain;
 use crate::watch::report;
@@ -7,6 +8,7 @@ use crate::watch::report;
 #[ctor::ctor(unsafe)]
 fn construct() {
     contain(|| {
+        loads::at_start();
         report::set_up();
         fixes::start_lines::around(|| {
             fixes::at_start();

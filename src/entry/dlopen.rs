@@ -5,9 +5,7 @@ use std::ffi::{c_char, c_int};
 use super::{slots, wiring};
 use crate::arch::{Frame, diverted};
 use crate::fixes::wheel_libraries;
-use crate::host::contain;
-use crate::loader::next;
-use crate::vendor::Runtime;
+use crate::loader::{load, next};
 
 diverted!(#[unsafe(no_mangle)] dlopen => opening);
 
@@ -18,8 +16,9 @@ extern "C" fn opening(frame: &mut Frame) -> usize {
         frame.registers[0] = path.as_ptr() as usize;
     }
     // A deep-bound library's `dlclose` passes us by, and this load may reuse the address.
-    if wiring::any_runtime() {
-        contain(Runtime::retire_unloaded);
+    wiring::retire_unloaded();
+    if flags & libc::RTLD_DEEPBIND != 0 {
+        load::note_deep_binding();
     }
     slots::empty();
     next::DLOPEN.address()

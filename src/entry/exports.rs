@@ -1,4 +1,5 @@
-//! The first door: the dynamic linker binds the program to our export of a vendor's name.
+//! Our exports of the vendors' names. They draw the loader's references to us, so that
+//! [`super::binding`] finds them. Calls come here only from a module that it could not bind.
 
 #![allow(non_snake_case)]
 

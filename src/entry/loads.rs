@@ -1,23 +1,20 @@
 //! How we learn that other modules come and go.
 
 use std::ffi::{c_int, c_void};
-use std::mem;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use gpushim_abi::Api;
 
-use super::{slots, wiring};
+use super::{binding, slots, wiring};
 use crate::arch::{Frame, diverted};
 use crate::fixes::Interest;
 use crate::host::contain;
-use crate::loader::modules::{self, Module};
-use crate::loader::{globals, next};
-use crate::vendor::Runtime;
+use crate::loader::modules::Module;
+use crate::loader::{arrivals, holds};
+use crate::watch::copies;
 
 // The start-up code of every module calls this if anything defines it, after relocation and before
 // the module's constructors. Nothing else tells a preloaded library that a load has finished: a
-// `dlopen` hook that waited for the result would cost the caller its RUNPATH. A program built with
-// `-pg` defines its own, and then the other doors find the runtime a little later.
+// `dlopen` hook that waited for the result would cost the caller its RUNPATH.
 diverted!(#[unsafe(no_mangle)] __gmon_start__ => module_starting);
 
 extern "C" fn module_starting(frame: &mut Frame) -> usize {
@@ -27,31 +24,37 @@ extern "C" fn module_starting(frame: &mut Frame) -> usize {
     frame.answer(0)
 }
 
-fn meet(module: usize) {
-    const APIS: [Api; 3] = [Api::CudaRuntime, Api::CudaDriver, Api::Hip];
-    static RUNTIMES_MET: [AtomicUsize; APIS.len()] = [const { AtomicUsize::new(0) }; _];
+/// Called by our constructor. A program built with `-pg` has a `__gmon_start__` of its own, so this
+/// is the only start that we see.
+pub fn at_start() {
+    if !arrivals::any_reported() {
+        meet(at_start as *const () as usize);
+    }
+}
 
+fn meet(address: usize) {
     let examine = |module: &Module| {
-        // Not `map`, in whose loop the names would be hashed afresh for every module.
-        let [a, b, c] = APIS;
-        let markers =
-            [module.function(a.marker()), module.function(b.marker()), module.function(c.marker())];
-        (markers, Interest::of(module))
+        let is_late_hsa = wiring::any_runtime() && copies::is_hsa(module);
+        (module.function(Api::Hip.marker()), is_late_hsa, Interest::of(module))
     };
-    let Some((markers, interest)) = modules::with_one_while_loading(module, examine) else {
+    let Some(((hip, is_late_hsa, interest), arrivals)) =
+        arrivals::starting(address, examine, binding::is_wanted)
+    else {
         return;
     };
-    interest.module_starting(module);
-    for ((api, met), marker) in APIS.into_iter().zip(&RUNTIMES_MET).zip(markers) {
-        // Until there are two, a module has no choice.
-        let is_runtime = usize::from(marker.is_some());
-        if met.fetch_add(is_runtime, Relaxed) + is_runtime > 1 {
-            globals::note(module, api.marker());
-        }
-        // HIP can be started through functions that we do not export, so its fixes cannot wait.
-        if let (Api::Hip, Some(marker)) = (api, marker) {
-            wiring::runtime_at(api, marker);
-        }
+    // This load may have the address of a runtime that another thread has only just unloaded.
+    wiring::retire_unloaded();
+    if let Some(arrivals) = arrivals {
+        // SAFETY: we are in that module's start-up code.
+        unsafe { binding::bind(arrivals) };
+    }
+    interest.module_starting(address);
+    // HIP can be started through functions that we do not export, so its fixes cannot wait.
+    if let Some(marker) = hip {
+        wiring::runtime_at(Api::Hip, marker);
+    }
+    if is_late_hsa {
+        copies::look_for_two();
     }
 }
 
@@ -59,12 +62,9 @@ fn meet(module: usize) {
 /// As for libc's.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dlclose(handle: *mut c_void) -> c_int {
-    type Dlclose = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
-    // SAFETY: that is `dlclose`'s type, and the handle is the caller's. Who calls does not matter.
-    let status = unsafe { mem::transmute::<usize, Dlclose>(next::DLCLOSE.address())(handle) };
-    if wiring::any_runtime() {
-        contain(Runtime::retire_unloaded);
-        slots::empty();
-    }
+    // SAFETY: the handle is the caller's.
+    let status = unsafe { holds::dlclose(handle) };
+    wiring::retire_unloaded();
+    slots::empty();
     status
 }

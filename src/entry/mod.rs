@@ -1,6 +1,8 @@
-//! Every way into the library. The three doors to a vendor's function are [`exports`], [`dlsym`]
-//! and [`proc_address`], and [`wiring`] gives all three the same route.
+//! Every way into the library. The three doors to a vendor's function are [`binding`], [`dlsym`]
+//! and [`proc_address`], and [`wiring`] gives all three the same route. The [`exports`] serve the
+//! modules that could not be bound.
 
+mod binding;
 mod constructor;
 mod dlopen;
 mod dlsym;

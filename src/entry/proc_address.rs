@@ -12,10 +12,10 @@ use gpushim_abi::constants::{
 };
 use gpushim_abi::{Api, Function, signatures};
 
-use super::wiring;
+use super::{binding, wiring};
 use crate::host::contain;
 use crate::loader::modules;
-use crate::vendor::Call;
+use crate::vendor::{Call, Runtime};
 
 pub extern "C-unwind" fn look_up(call: &Call) -> usize {
     let result = call.forward();
@@ -35,25 +35,26 @@ fn identify(name: &CStr, answer: usize) -> Option<Function> {
     let name = name.to_str().ok()?;
     let named =
         |f: &Function| f.name().starts_with(name) && [f.name(), f.base_name()].contains(&name);
-    let candidates: Vec<_> = Function::exported().filter(named).collect();
-    if candidates.is_empty() {
+    let api = Function::exported().find(named)?.api();
+    // An answer in our own library has come through another door already.
+    if binding::our_code().contains(&answer) {
         return None;
     }
-    // An answer in our own library has come through another door already.
-    let (exports, resolver) = contain(|| {
-        modules::with_one(answer, |module| {
-            let export = |function: Function| module.function(function.symbol());
-            let exports: Vec<_> =
-                candidates.iter().filter_map(|&f| Some((f, export(f)?))).collect();
-            (!module.is_ours()).then(|| (exports, export(Function::cuGetProcAddress)))
-        })?
-    })??;
+    // The loader is asked only about a library that is new to us.
+    let runtime = Runtime::known(api, answer);
+    let export = |function: Function| match runtime {
+        Some(runtime) => runtime.address_of(function),
+        None => {
+            contain(|| modules::with_one(answer, |module| module.function(function.symbol())))??
+        }
+    };
+    let candidates = || Function::exported().filter(named).filter(|&f| export(f).is_some());
 
-    let exported = exports.iter().find(|&&(_, address)| address == answer);
+    let exported = candidates().find(|&function| export(function) == Some(answer));
     // A driver need not hand out its exports. But it documents which function it gives for each
     // version, so we can ask it for the ones that we know, and compare.
-    let handed_out = || exports.iter().find(|(f, _)| ask(resolver, *f) == Some(answer));
-    exported.or_else(handed_out).map(|&(function, _)| function)
+    let is_handed_out = |&f: &Function| ask(export(Function::cuGetProcAddress), f) == Some(answer);
+    exported.or_else(|| candidates().find(is_handed_out))
 }
 
 /// The address that the driver's `cuGetProcAddress` gives for exactly `function`.

@@ -6,9 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gpushim_abi::{Api, Function, Role};
 
 use super::{first_call, proc_address};
+use crate::arch::{Frame, diverted};
 use crate::fixes::devices::too_late;
 use crate::fixes::exit_frees;
 use crate::fixes::support::hip_start;
+use crate::host::contain;
 use crate::host::log::{self, Level, debug, info, warn};
 use crate::loader::{modules, scope};
 use crate::vendor::{Hook, Layers, Route, Runtime};
@@ -20,6 +22,12 @@ static ANY_RUNTIME: AtomicBool = AtomicBool::new(false);
 /// Whether this process has had anything to do with a GPU runtime.
 pub fn any_runtime() -> bool {
     ANY_RUNTIME.load(Relaxed)
+}
+
+pub fn retire_unloaded() {
+    if any_runtime() {
+        contain(Runtime::retire_unloaded);
+    }
 }
 
 /// The runtime that holds `address`, with its fixes prepared.
@@ -60,13 +68,27 @@ pub fn route_for_caller(
     Some((route, narrower))
 }
 
+/// What to bind an import of `function` to, in place of `target`. `runtime` is an address in the
+/// runtime that will serve the calls.
+pub fn import_of(function: Function, target: usize, runtime: usize) -> usize {
+    let route = route_in(function, target, runtime);
+    route.and_then(|route| or_warn(route.thunk(), function)).unwrap_or(target)
+}
+
 /// The pointer to give `caller` in place of `target`, which is `function`.
 pub fn pointer_to(function: Function, target: usize, caller: usize) -> usize {
-    let Some((route, _)) = route_to(function, target, caller) else { return target };
-    route.pointer().unwrap_or_else(|| {
-        warn!("too many runtimes: no fix will see this pointer to {}", function.name());
-        target
-    })
+    // The vendor's own pointer meets no tripwire.
+    too_late::compare();
+    let route = route_to(function, target, caller);
+    route.and_then(|(route, _)| or_warn(route.pointer(), function)).unwrap_or(target)
+}
+
+fn or_warn(pointer: Option<usize>, function: Function) -> Option<usize> {
+    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+    if pointer.is_none() && !HAS_WARNED.swap(true, Relaxed) {
+        warn!("too many runtimes: no fix will see some calls, {} for one", function.name());
+    }
+    pointer
 }
 
 #[ctor::ctor(unsafe)]
@@ -80,7 +102,8 @@ fn open_front_door() {
 }
 
 fn is_runtime(address: usize, api: Api) -> Option<bool> {
-    modules::with_one(address, |module| module.function(api.marker()).is_some())
+    let known = Runtime::known(api, address).map(Runtime::has_marker);
+    known.or_else(|| modules::with_one(address, |module| module.function(api.marker()).is_some()))
 }
 
 fn route_to(
@@ -94,24 +117,33 @@ fn route_to(
     let behind = if is_runtime { None } else { scope::bind(marker, marker, caller) };
     let (address, audience) =
         behind.map_or((target, scope::ALL_CALLERS), |behind| (behind.address, behind.audience));
+    Some((route_in(function, target, address)?, audience))
+}
 
-    let runtime = runtime_at(function.api(), address)?;
+fn route_in(function: Function, target: usize, runtime: usize) -> Option<&'static Route> {
+    let runtime = runtime_at(function.api(), runtime)?;
     let route = runtime.route(function, target, || layers(runtime, function));
     let how = if route.is_hooked() { "through a hook" } else { "straight" };
     debug!("{} goes {how} to {}", function.name(), runtime.path.display());
     first_call::stand_in_front(route);
-    Some((route, audience))
+    Some(route)
 }
 
 fn layers(runtime: &'static Runtime, function: Function) -> Layers {
-    // A function is new to us: a rare moment, and one at which the program is using a GPU.
-    too_late::compare();
-    if runtime.api() == Api::Hip {
-        copies::look_for_two();
-    }
     let (gate, hook) = (exit_frees::gate(runtime, function), hook(runtime, function));
     let watcher = watch::watcher(function, gate.is_some() || hook.is_some());
-    Layers { tripwire: inherited::tripwire(function), watcher, gate, hook }
+    let tripwire = log::shows(Level::Warn).then_some(tripped as *const () as usize);
+    Layers { tripwire, watcher, gate, hook }
+}
+
+diverted!(tripped => first_use);
+
+/// A function is new to the program: a rare moment, and one at which it is using a GPU.
+extern "C" fn first_use(frame: &mut Frame) -> usize {
+    // SAFETY: only a jump through a route leads here, and it carries that route.
+    let route = unsafe { &*(frame.carried as *const Route) };
+    contain(too_late::compare);
+    inherited::tripwire(route.function).unwrap_or_else(|| route.disarm())
 }
 
 fn hook(runtime: &'static Runtime, function: Function) -> Option<Hook> {

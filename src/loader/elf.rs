@@ -20,11 +20,14 @@ const DT_SONAME: isize = 14;
 const DT_JMPREL: isize = 23;
 const DT_GNU_HASH: isize = 0x6fff_fef5;
 const DT_VERSYM: isize = 0x6fff_fff0;
+const DT_RELACOUNT: isize = 0x6fff_fff9;
 const DT_VERDEF: isize = 0x6fff_fffc;
 const DT_VERNEED: isize = 0x6fff_fffe;
 
 const STT_FUNC: u8 = 2;
 const STT_NOTYPE: u8 = 0;
+const STT_GNU_IFUNC: u8 = 10;
+const STB_WEAK: u8 = 2;
 const VERSION_HIDDEN: u16 = 0x8000;
 /// Version indices up to this one mean that a symbol has no version.
 const VERSION_GLOBAL: u16 = 1;
@@ -60,11 +63,31 @@ struct Vernaux {
     next: u32,
 }
 
-/// A function that a module defines.
+/// Something that a module defines.
 #[derive(Clone, Copy)]
 pub struct Definition<'a> {
     pub address: usize,
     pub version: Option<&'a CStr>,
+    pub kind: Kind,
+    pub size: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Function,
+    /// The address is that of code which chooses the function.
+    Indirect,
+    Variable,
+}
+
+/// A place that the loader fills from a symbol.
+#[derive(Clone, Copy)]
+pub struct Relocation {
+    pub kind: u32,
+    pub address: usize,
+    pub addend: usize,
+    /// Its number in the module's table.
+    pub symbol: usize,
 }
 
 /// The tables of a module that stays loaded for `'a`. An absent table is at address zero.
@@ -149,14 +172,35 @@ impl<'a> Dynamic<'a> {
 
     #[inline(never)]
     fn look_up(self, name: &CStr) -> Option<Definition<'a>> {
-        let index = self.find(name, |index| {
-            let symbol = self.symbol(index);
-            symbol.st_shndx != 0
-                && matches!(symbol.st_info & 0xf, STT_FUNC | STT_NOTYPE)
-                && self.version_index(index) & VERSION_HIDDEN == 0
-        })?;
-        let address = self.base.wrapping_add(self.symbol(index).st_value as usize);
-        Some(Definition { address, version: self.version(index) })
+        self.matching(name, None).filter(|found| found.kind == Kind::Function)
+    }
+
+    /// What the loader would find here for a reference that asks for `version`, or for none.
+    pub fn matching(self, name: &CStr, version: Option<&CStr>) -> Option<Definition<'a>> {
+        let suits = |index| match (version, self.version(index)) {
+            (Some(wanted), Some(own)) => wanted == own,
+            _ => self.version_index(index) & VERSION_HIDDEN == 0,
+        };
+        self.defined(self.find(name, |index| self.symbol(index).st_shndx != 0 && suits(index))?)
+    }
+
+    /// This module's own definition of one of its symbols, unless that is an import.
+    pub fn defined(self, index: usize) -> Option<Definition<'a>> {
+        let symbol = self.symbol(index);
+        (symbol.st_shndx != 0).then(|| Definition {
+            address: self.base.wrapping_add(symbol.st_value as usize),
+            version: self.version(index),
+            kind: match symbol.st_info & 0xf {
+                STT_FUNC | STT_NOTYPE => Kind::Function,
+                STT_GNU_IFUNC => Kind::Indirect,
+                _ => Kind::Variable,
+            },
+            size: symbol.st_size as usize,
+        })
+    }
+
+    pub fn is_weak(self, symbol: usize) -> bool {
+        self.symbol(symbol).st_info >> 4 == STB_WEAK
     }
 
     /// The version that this module's own references to `name` ask for.
@@ -169,20 +213,42 @@ impl<'a> Dynamic<'a> {
 
     /// Each relocation of one of `kinds`: its symbol's name, and the address that it fills.
     pub fn relocations(self, kinds: [u32; 2]) -> impl Iterator<Item = (&'a CStr, usize)> {
-        let table = move |(start, size)| -> Option<&'a [Elf64_Rela]> {
-            let count = self.value(size)? / size_of::<Elf64_Rela>();
-            // SAFETY: the two tags give the table's address and size.
-            Some(unsafe { slice::from_raw_parts(self.table(start)? as *const _, count) })
-        };
-        let tables = [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].into_iter().filter_map(table);
-        // Before any name is read: PyTorch has hundreds of thousands of other kinds.
-        let wanted = move |entry: &&Elf64_Rela| kinds.contains(&(entry.r_info as u32));
-        tables.flatten().filter(wanted).map(move |entry| {
-            (
-                self.name((entry.r_info >> 32) as usize),
-                self.base.wrapping_add(entry.r_offset as usize),
-            )
+        let wanted = self.all_relocations().filter(move |each| kinds.contains(&each.kind));
+        wanted.map(move |each| (self.name(each.symbol), each.address))
+    }
+
+    /// All but those that the linker has counted as naming no symbol, which are most.
+    #[inline(always)]
+    pub fn all_relocations(self) -> impl Iterator<Item = Relocation> {
+        let [general, calls] = self.relocation_tables();
+        general.iter().chain(calls).map(move |entry| Relocation {
+            kind: entry.r_info as u32,
+            address: self.base.wrapping_add(entry.r_offset as usize),
+            addend: entry.r_addend as usize,
+            symbol: (entry.r_info >> 32) as usize,
         })
+    }
+
+    fn relocation_tables(self) -> [&'a [Elf64_Rela]; 2] {
+        let [mut general, mut general_size, mut counted, mut calls, mut calls_size] = [0; _];
+        for Tag(tag, value) in self.tags() {
+            match tag {
+                DT_RELA => general = value,
+                DT_RELASZ => general_size = value,
+                DT_RELACOUNT => counted = value,
+                DT_JMPREL => calls = value,
+                DT_PLTRELSZ => calls_size = value,
+                _ => {}
+            }
+        }
+        let table = |start: usize, size: usize| match (start, size / size_of::<Elf64_Rela>()) {
+            (0, _) | (_, 0) => &[][..],
+            // SAFETY: the two tags give the table's address and size.
+            (_, count) => unsafe {
+                slice::from_raw_parts(start.wrapping_add(self.missing_bias) as *const _, count)
+            },
+        };
+        [table(general, general_size).get(counted..).unwrap_or_default(), table(calls, calls_size)]
     }
 
     /// The index of a hashed symbol called `name` that `accept` takes.
@@ -218,17 +284,18 @@ impl<'a> Dynamic<'a> {
             .take_while(|&index| index != 0)
     }
 
-    fn version(self, symbol: usize) -> Option<&'a CStr> {
+    /// The version that a symbol has, or that an import asks for.
+    pub fn version(self, symbol: usize) -> Option<&'a CStr> {
         let index = self.version_index(symbol) & !VERSION_HIDDEN;
         if index <= VERSION_GLOBAL {
             return None;
         }
         let defined = self
-            .linked(self.table(DT_VERDEF), |entry: &Verdef| entry.next)
+            .linked(self.version_table(DT_VERDEF), |entry: &Verdef| entry.next)
             .find(|(_, entry)| entry.index == index)
             .map(|(at, entry)| *self.item::<u32>(at + entry.aux as usize, 0));
         let needed = || {
-            self.linked(self.table(DT_VERNEED), |file: &Verneed| file.next)
+            self.linked(self.version_table(DT_VERNEED), |file: &Verneed| file.next)
                 .flat_map(|(at, file)| {
                     self.linked(Some(at + file.aux as usize), |entry: &Vernaux| entry.next)
                 })
@@ -263,17 +330,24 @@ impl<'a> Dynamic<'a> {
         self.tags().find(|tag| tag.0 == wanted).map(|tag| tag.1)
     }
 
-    fn table(self, tag: isize) -> Option<usize> {
-        let is_never_relocated = matches!(tag, DT_VERDEF | DT_VERNEED);
-        let bias = if is_never_relocated { self.base } else { self.missing_bias };
-        self.value(tag).map(|value| value.wrapping_add(bias))
+    /// The loader never relocates these tags.
+    fn version_table(self, tag: isize) -> Option<usize> {
+        self.value(tag).map(|value| value.wrapping_add(self.base))
     }
 
     fn symbol(self, index: usize) -> &'a Elf64_Sym {
         self.item(self.symbols, index)
     }
 
-    fn name(self, symbol: usize) -> &'a CStr {
+    /// The first two bytes of a symbol's name, without measuring it.
+    #[inline(always)]
+    pub fn initials(self, symbol: usize) -> [u8; 2] {
+        let start = self.symbol(symbol).st_name as usize;
+        let first: u8 = *self.item(self.strings, start);
+        [first, if first == 0 { 0 } else { *self.item(self.strings, start + 1) }]
+    }
+
+    pub fn name(self, symbol: usize) -> &'a CStr {
         self.string(self.symbol(symbol).st_name as usize)
     }
 

@@ -3,13 +3,16 @@
 //! We read the modules' own tables rather than ask `dlsym`. Asking would clear a pending `dlerror`,
 //! and would wait for the loader's lock, which a constructor that waits for our thread may hold.
 
+pub mod arrivals;
 pub mod cxx;
-mod elf;
-pub mod globals;
+pub mod elf;
+pub mod holds;
 pub mod imports;
 mod landmark;
+pub mod load;
 pub mod memory;
 pub mod modules;
+mod needs;
 pub mod next;
 pub mod scope;
 

@@ -1,6 +1,6 @@
 //! The modules of our link-map namespace, in the order that they were loaded.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
@@ -12,33 +12,70 @@ use libc::{Elf64_Phdr, dl_phdr_info};
 use super::elf::Dynamic;
 use crate::host::fork;
 
+/// A module that cannot be unloaded during `'a`, of which nothing has been read yet.
+#[derive(Clone, Copy)]
+pub struct Listed<'a> {
+    base: usize,
+    name: *const c_char,
+    headers: &'a [Elf64_Phdr],
+}
+
+impl<'a> Listed<'a> {
+    /// # Safety
+    /// `info` comes from `dl_iterate_phdr`, and its module stays loaded for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn new(info: &dl_phdr_info) -> Self {
+        // SAFETY: the loader gives the address and the number of the program headers.
+        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        Self { base: info.dlpi_addr as usize, name: info.dlpi_name, headers }
+    }
+
+    pub fn read(self) -> Module<'a> {
+        let tags = self.segments(libc::PT_DYNAMIC).next();
+        // SAFETY: that segment is the dynamic section.
+        let dynamic = tags.map(|(tags, flags)| unsafe {
+            Dynamic::new(self.base, tags.start as *const _, flags & libc::PF_W == 0)
+        });
+        Module { listed: self, dynamic: dynamic.unwrap_or_default() }
+    }
+
+    /// The extent will not do. The kernel leaves the gaps between the loader's own segments free,
+    /// and in older builds one is wide enough for other libraries to land in.
+    pub fn holds(self, address: usize) -> bool {
+        // The first segment is the lowest, and rules out half of all modules at once.
+        let mut from_below = self.segments(libc::PT_LOAD).take_while(|(at, _)| at.start <= address);
+        from_below.any(|(at, _)| address < at.end)
+    }
+
+    pub fn is_ours(self) -> bool {
+        static IN_US: u8 = 0;
+        self.holds(ptr::addr_of!(IN_US).addr())
+    }
+
+    fn segments(self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> + use<'a> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+            let start = self.base.wrapping_add(header.p_vaddr as usize);
+            (start..start + header.p_memsz as usize, header.p_flags)
+        })
+    }
+}
+
 /// A module that cannot be unloaded during `'a`.
 #[derive(Clone, Copy)]
 pub struct Module<'a> {
-    base: usize,
-    name: &'a CStr,
-    headers: &'a [Elf64_Phdr],
+    listed: Listed<'a>,
     pub dynamic: Dynamic<'a>,
 }
 
 impl<'a> Module<'a> {
-    /// # Safety
-    /// `info` comes from `dl_iterate_phdr`, and its callback outlasts `'a`.
-    unsafe fn new(info: &dl_phdr_info) -> Self {
-        let base = info.dlpi_addr as usize;
-        // SAFETY: the loader gives a C string and the module's program headers.
-        let (name, headers) = unsafe { (CStr::from_ptr(info.dlpi_name), headers(info)) };
-        let tags = segments(base, headers, libc::PT_DYNAMIC).next();
-        // SAFETY: that segment is the dynamic section.
-        let dynamic = tags.map(|(tags, flags)| unsafe {
-            Dynamic::new(base, tags.start as *const _, flags & libc::PF_W == 0)
-        });
-        Self { base, name, headers, dynamic: dynamic.unwrap_or_default() }
+    pub(super) fn name(&self) -> &'a CStr {
+        // SAFETY: the loader keeps that C string for as long as the module.
+        unsafe { CStr::from_ptr(self.listed.name) }
     }
 
     /// As the loader opened it. The program's own is empty.
     pub fn path(&self) -> &'a Path {
-        Path::new(OsStr::from_bytes(self.name.to_bytes()))
+        Path::new(OsStr::from_bytes(self.name().to_bytes()))
     }
 
     /// The address of the function `name`, if this module defines it.
@@ -49,7 +86,7 @@ impl<'a> Module<'a> {
 
     /// The addresses and flags of each segment of a type.
     pub fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> + use<'a> {
-        segments(self.base, self.headers, kind)
+        self.listed.segments(kind)
     }
 
     /// From the first mapped byte to the last.
@@ -59,12 +96,11 @@ impl<'a> Module<'a> {
     }
 
     pub fn holds(&self, address: usize) -> bool {
-        holds(self.base, self.headers, address)
+        self.listed.holds(address)
     }
 
     pub fn is_ours(&self) -> bool {
-        static IN_US: u8 = 0;
-        self.holds(ptr::addr_of!(IN_US).addr())
+        self.listed.is_ours()
     }
 
     /// Whether this is gpushim, perhaps another copy. Nothing else hooks both of these.
@@ -74,72 +110,94 @@ impl<'a> Module<'a> {
 
     /// Whether the loader would take this module for a `DT_NEEDED` of `name`.
     pub fn answers_to(&self, name: &CStr) -> bool {
-        self.dynamic.soname() == Some(name)
-            || self.path().ends_with(OsStr::from_bytes(name.to_bytes()))
+        let folder = self.name().to_bytes().strip_suffix(name.to_bytes());
+        matches!(folder, Some([] | [.., b'/'])) || self.dynamic.soname() == Some(name)
     }
 }
 
-/// # Safety
-/// As for [`Module::new`].
-unsafe fn headers<'a>(info: &dl_phdr_info) -> &'a [Elf64_Phdr] {
-    // SAFETY: the loader gives their address and number.
-    unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) }
-}
-
-fn segments(
-    base: usize,
-    headers: &[Elf64_Phdr],
-    kind: u32,
-) -> impl Iterator<Item = (Range<usize>, u32)> {
-    headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
-        let start = base.wrapping_add(header.p_vaddr as usize);
-        (start..start + header.p_memsz as usize, header.p_flags)
-    })
-}
-
-/// The extent will not do. The kernel leaves the gaps between the loader's own segments free, and in
-/// older builds one is wide enough for other libraries to land in.
-fn holds(base: usize, headers: &[Elf64_Phdr], address: usize) -> bool {
-    // The first segment is the lowest, and rules out half of all modules at once.
-    let mut from_below =
-        segments(base, headers, libc::PT_LOAD).take_while(|(at, _)| at.start <= address);
-    from_below.any(|(at, _)| address < at.end)
-}
-
-/// Calls `visit` for each module until it returns something. No module is added or removed
-/// meanwhile: glibc holds a recursive lock, and not the one that `dlopen` holds for constructors.
-fn find_map<T>(mut visit: impl FnMut(&dl_phdr_info) -> Option<T>) -> Option<T> {
-    type Step<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
-    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
+/// Calls `visit` for each module from number `first` on, until it returns something. No module is
+/// added or removed meanwhile: glibc holds its *list lock*, which is recursive, and is not the one
+/// that `dlopen` holds while constructors run.
+pub(super) fn find_map<T>(
+    first: usize,
+    mut visit: impl FnMut(&dl_phdr_info) -> Option<T>,
+) -> Option<T> {
+    struct Walk<'a> {
+        to_skip: usize,
+        step: &'a mut dyn FnMut(&dl_phdr_info) -> bool,
+    }
+    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, walk: *mut c_void) -> c_int {
         // SAFETY: the loader gives a valid record, and the pointer that we gave it below.
-        unsafe { (*step.cast::<Step>())(&*info).into() }
+        let (info, walk) = unsafe { (&*info, &mut *walk.cast::<Walk>()) };
+        if walk.to_skip == 0 {
+            return (walk.step)(info).into();
+        }
+        walk.to_skip -= 1;
+        0
     }
 
     let mut outcome = None;
-    let mut step: Step = &mut |info| {
+    let step = &mut |info: &dl_phdr_info| {
         // A panic must not skip the loader's unlocking.
         outcome = panic::catch_unwind(AssertUnwindSafe(|| visit(info))).transpose();
         outcome.is_some()
     };
-    // SAFETY: `step` outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) };
+    // SAFETY: the walk outlives the call.
+    unsafe {
+        libc::dl_iterate_phdr(
+            Some(callback),
+            ptr::from_mut(&mut Walk { to_skip: first, step }).cast(),
+        )
+    };
     outcome.map(|outcome| outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)))
+}
+
+/// How many modules the loader has ever added and removed. They change whenever its list does.
+#[derive(Clone, Copy)]
+pub struct Counts {
+    pub added: u64,
+    pub removed: u64,
+}
+
+/// Runs `work` under the list lock. It allocates nothing, and does not hold a fork back.
+pub(super) fn locked<T>(work: impl FnOnce(Counts) -> T) -> T {
+    let mut work = Some(work);
+    let once = |info: &dl_phdr_info| {
+        work.take().map(|work| work(Counts { added: info.dlpi_adds, removed: info.dlpi_subs }))
+    };
+    find_map(0, once).expect("the program itself is a module")
+}
+
+/// Runs `work` while no module is added or removed.
+///
+/// The program may hold the list lock while it waits for another thread, as a Python callback waits
+/// for the GIL. So never come here with a lock that a forwarded call needs.
+pub fn frozen<T>(work: impl FnOnce(Counts) -> T) -> T {
+    // A child would inherit glibc's lock in its held state.
+    fork::postponed(|| locked(work))
+}
+
+/// # Safety
+/// Each module is used only while it stays loaded.
+pub(super) unsafe fn list<'a>() -> Vec<Listed<'a>> {
+    let mut modules = Vec::new();
+    find_map(0, |info| {
+        // SAFETY: the caller's promise.
+        modules.push(unsafe { Listed::new(info) });
+        None::<()>
+    });
+    modules
+}
+
+/// Calls `work` with all the modules, for a search that reads only some.
+pub(super) fn with_list<T>(work: impl FnOnce(&[Listed]) -> T) -> T {
+    // SAFETY: the lock is held until `work` is done.
+    frozen(|_| work(&unsafe { list() }))
 }
 
 /// Calls `work` with all the modules.
 pub fn with_all<T>(work: impl FnOnce(&[Module]) -> T) -> T {
-    let mut work = Some(work);
-    let under_lock = |_: &dl_phdr_info| {
-        let mut modules = Vec::new();
-        find_map(|info| {
-            // SAFETY: the outer iteration holds the lock until `work` is done.
-            modules.push(unsafe { Module::new(info) });
-            None::<()>
-        });
-        work.take().map(|work| work(&modules))
-    };
-    // A child would inherit glibc's lock in its held state.
-    fork::postponed(|| find_map(under_lock)).expect("the program itself is a module")
+    with_list(|list| work(&list.iter().map(|module| module.read()).collect::<Vec<_>>()))
 }
 
 /// Calls `work` with the module that holds `address`, if one does.
@@ -151,12 +209,9 @@ pub fn with_one<T>(address: usize, work: impl FnOnce(&Module) -> T) -> Option<T>
 /// during a load is unsafe with or without us.
 pub fn with_one_while_loading<T>(address: usize, work: impl FnOnce(&Module) -> T) -> Option<T> {
     let mut work = Some(work);
-    find_map(|info| {
-        let base = info.dlpi_addr as usize;
-        // SAFETY: both borrows end within the callback.
-        unsafe {
-            let holds = holds(base, headers(info), address);
-            work.take_if(|_| holds).map(|work| work(&Module::new(info)))
-        }
+    find_map(0, |info| {
+        // SAFETY: the borrow ends within the callback.
+        let module = unsafe { Listed::new(info) };
+        work.take_if(|_| module.holds(address)).map(|work| work(&module.read()))
     })
 }

@@ -35,15 +35,37 @@ pub struct Next {
     /// Zero until it is found. It comes first because the `dlsym` hook's assembly reads it.
     address: AtomicUsize,
     name: &'static CStr,
+    skips_interposers: bool,
 }
 
 pub static DLSYM: Next = Next::new(c"dlsym");
 pub static DLOPEN: Next = Next::new(c"dlopen");
 pub static DLCLOSE: Next = Next::new(c"dlclose");
+static GLIBC_DLSYM: Next = Next { skips_interposers: true, ..Next::new(c"dlsym") };
+
+/// # Safety
+/// The modules that the walk reaches stay loaded meanwhile.
+unsafe fn link_maps<'a>() -> impl Iterator<Item = &'a LinkMap> {
+    // SAFETY: the caller's promise.
+    unsafe { iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()) }
+}
+
+/// How many modules are loaded. This is ten times quicker than `dl_iterate_phdr`.
+///
+/// # Safety
+/// This thread holds the list lock.
+pub(super) unsafe fn count_modules() -> usize {
+    // SAFETY: no module is removed under that lock.
+    unsafe { link_maps() }.count()
+}
+
+pub fn our_dynamic_section() -> usize {
+    (&raw const _DYNAMIC).addr()
+}
 
 impl Next {
     const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
+        Self { name, address: AtomicUsize::new(0), skips_interposers: false }
     }
 
     #[inline]
@@ -57,19 +79,21 @@ impl Next {
     #[cold]
     fn find(&self) -> usize {
         let (mut after_us, mut address) = (false, 0);
-        // SAFETY: if we were loaded at start-up, the walk ends among modules that never unload.
-        let maps = iter::successors(unsafe { _r_debug.first.as_ref() }, |map| unsafe {
-            map.next.as_ref()
-        });
-        for map in maps {
+        // SAFETY: the walk ends at glibc's definition. If that was loaded at start-up, as libc
+        // always is, so was all that comes before it.
+        for map in unsafe { link_maps() } {
             // SAFETY: a link map gives a loaded module's base and dynamic section.
             let dynamic = unsafe { Dynamic::new(map.base, map.tags, false) };
             if ptr::eq(map.tags, &raw const _DYNAMIC) {
                 after_us = true;
             } else if let Some(definition) = dynamic.definition(self.name) {
-                // Loaded after libc, we find nothing behind us, and keep the last one in front.
                 address = definition.address;
-                if after_us {
+                // If we come after glibc, what comes after us is no interposer, and may be unloaded.
+                let is_glibcs = matches!(
+                    dynamic.soname().map(CStr::to_bytes),
+                    Some(b"libc.so.6" | b"libdl.so.2")
+                );
+                if is_glibcs || after_us && !self.skips_interposers {
                     break;
                 }
             }
@@ -83,11 +107,18 @@ impl Next {
 ///
 /// # Safety
 /// `handle` is valid for `dlsym`.
-#[inline(never)]
 pub unsafe fn dlsym(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    unsafe { look_up(&DLSYM, handle, name) }
+}
+
+/// # Safety
+/// `dlsym` is one, and `handle` is valid for it.
+#[inline(never)]
+unsafe fn look_up(dlsym: &Next, handle: *mut c_void, name: &CStr) -> Option<usize> {
     type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> usize;
     // SAFETY: that is `dlsym`'s type, and the caller vouches for the handle.
-    let address = unsafe { mem::transmute::<usize, Dlsym>(DLSYM.address())(handle, name.as_ptr()) };
+    let address = unsafe { mem::transmute::<usize, Dlsym>(dlsym.address())(handle, name.as_ptr()) };
     (address != 0).then_some(address)
 }
 
@@ -97,7 +128,8 @@ pub fn in_global_scope(name: &CStr, version: Option<&CStr>) -> Option<usize> {
     let found = unsafe {
         match version {
             Some(version) => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()).addr(),
-            None => dlsym(libc::RTLD_NEXT, name).unwrap_or(0),
+            // Another preload's hook has no say in what an import is bound to.
+            None => look_up(&GLIBC_DLSYM, libc::RTLD_NEXT, name).unwrap_or(0),
         }
     };
     forget_error();

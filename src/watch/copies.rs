@@ -44,6 +44,6 @@ fn is_hip(module: &Module) -> bool {
 }
 
 /// By name, since profilers define HSA's functions too. Wheels add a hash, so only its start counts.
-fn is_hsa(module: &Module) -> bool {
+pub fn is_hsa(module: &Module) -> bool {
     module.dynamic.soname().is_some_and(|name| name.to_bytes().starts_with(b"libhsa-runtime64"))
 }

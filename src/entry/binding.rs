@@ -1,0 +1,196 @@
+//! The first door: as a module starts, what the loader bound to our exports is bound again.
+//!
+//! A function goes through a thunk to the runtime that the loader would have chosen for that module.
+//! A variable that has a function's name is itself again, and a weak reference to nothing is null.
+
+use std::ffi::CStr;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{io, ptr};
+
+use gpushim_abi::Function;
+
+use super::wiring;
+use crate::arch::{self, RELOCATIONS, Thunk};
+use crate::host::log::debug;
+use crate::loader::arrivals::{self, Arrivals};
+use crate::loader::elf::{Kind, Relocation};
+use crate::loader::load::{self, Found, Load};
+use crate::loader::modules::Module;
+use crate::loader::{holds, imports};
+use crate::system;
+
+/// A relocation that names one of our exports.
+struct Reference {
+    place: Relocation,
+    function: Function,
+    how: How,
+}
+
+#[derive(PartialEq)]
+enum How {
+    /// It holds our export's address.
+    Bound,
+    /// The loader would fill it at the first call.
+    Lazy,
+    /// It is the program's copy of a variable.
+    Copied,
+}
+
+/// Whether `module` has anything to bind. Asked of every module, so it allocates nothing.
+pub fn is_wanted(module: &Module) -> bool {
+    let mut is_wanted = false;
+    each_reference(module, |_| is_wanted = true);
+    is_wanted
+}
+
+/// # Safety
+/// This thread is still starting the module for which `arrivals` was reported.
+#[cold]
+pub unsafe fn bind(arrivals: Arrivals) {
+    // A library that needs no libc can start before it, when our settings cannot be read yet.
+    // SAFETY: a plain read of libc's pointer.
+    let is_early = unsafe { (*system::environ()).is_null() } && arrivals.is_the_first();
+    if is_early {
+        arrivals::report_again();
+    }
+    let bind_all = |load: &Load| {
+        for module in load.members() {
+            if let Err(error) = bind_module(load, &module, !is_early) {
+                debug!("{} keeps calling our exports: {error}", module.path().display());
+            }
+        }
+    };
+    // SAFETY: the caller's promise.
+    unsafe { load::each(arrivals, bind_all) };
+    HAS_COPIED.store(true, Relaxed);
+}
+
+/// The program's variables get their first values once.
+static HAS_COPIED: AtomicBool = AtomicBool::new(false);
+
+fn bind_module(load: &Load, module: &Module, can_route: bool) -> io::Result<()> {
+    let mut references = Vec::new();
+    each_reference(module, |reference| references.push(reference));
+    references.retain(|reference| imports::is_data(module, reference.place.address));
+
+    let (mut changes, mut copies) = (Vec::new(), Vec::new());
+    for Reference { place, function, how } in references {
+        let (name, version) = (function.symbol(), module.dynamic.version(place.symbol));
+        let found = match how {
+            How::Bound => load.behind_us(name, version),
+            How::Lazy => load.lazily_behind_us(name, version),
+            How::Copied => load.original_of_copy(name, version),
+        };
+        let address = match found {
+            Some(found) if how == How::Copied => {
+                copies.push((place, found));
+                None
+            }
+            Some(found) if found.definition.kind == Kind::Variable => {
+                Some(found.definition.address)
+            }
+            Some(found) => can_route.then(|| stand_in(load, function, &found, version)),
+            // Anything else keeps our export, which may yet find a runtime.
+            None => {
+                let is_tested = how == How::Bound && place.kind != RELOCATIONS.call;
+                (is_tested && module.dynamic.is_weak(place.symbol) && load.is_certain).then_some(0)
+            }
+        };
+        changes.extend(address.map(|address| (place.address, address.wrapping_add(place.addend))));
+        if let Some(found) = found.filter(|found| found.can_be_unloaded) {
+            holds::add(module, &found.module);
+        }
+    }
+    // SAFETY: each word gets what the loader would have put there, or a thunk that leads to it.
+    unsafe { imports::write(module, &changes) }?;
+    copies.iter().try_for_each(|(place, original)| copy_again(module, place, original))
+}
+
+/// What to call in place of `found`.
+fn stand_in(load: &Load, function: Function, found: &Found, version: Option<&CStr>) -> usize {
+    let address = found.definition.address;
+    let target = match found.definition.kind {
+        // SAFETY: all of a load is relocated before any of it starts.
+        Kind::Indirect => unsafe { arch::resolve_indirect(address) },
+        _ => address,
+    };
+    // If that is another interposer, the runtime that matters is the one behind it.
+    let marker = function.api().marker();
+    let behind = || load.behind_us(marker, version).or_else(|| load.behind_us(marker, None));
+    let runtime = found.module.function(marker).or_else(|| Some(behind()?.definition.address));
+    wiring::import_of(function, target, runtime.unwrap_or(address))
+}
+
+fn copy_again(program: &Module, place: &Relocation, original: &Found) -> io::Result<()> {
+    let copy = program.dynamic.defined(place.symbol).filter(|_| !HAS_COPIED.load(Relaxed));
+    let Some(copy) = copy else { return Ok(()) };
+    let (from, size) = (original.definition.address, copy.size.min(original.definition.size));
+    imports::unsealed(program, [copy.address..copy.address + copy.size].into_iter(), || {
+        // SAFETY: both variables are as long as their symbols say, and nothing has used them yet.
+        unsafe {
+            ptr::write_bytes(copy.address as *mut u8, 0, copy.size);
+            ptr::copy_nonoverlapping(from as *const u8, copy.address as *mut u8, size);
+        }
+    })
+}
+
+/// It goes by what each entry holds, and so reads few names: PyTorch has hundreds of thousands.
+#[inline(always)]
+fn each_reference(module: &Module, mut visit: impl FnMut(Reference)) {
+    let (ours, own, dynamic) = (our_code(), module.extent(), module.dynamic);
+    if own.start == ours.start {
+        return;
+    }
+    dynamic.all_relocations().for_each(|place| {
+        let is_call = place.kind == RELOCATIONS.call;
+        let how = if is_call || place.kind == RELOCATIONS.address || place.kind == RELOCATIONS.word
+        {
+            // SAFETY: each of those kinds fills a word.
+            let value = unsafe { imports::read(place.address) }.wrapping_sub(place.addend);
+            match value {
+                _ if ours.contains(&value) => How::Bound,
+                // Until its first call, an entry leads back into the module's own PLT.
+                _ if is_call && own.contains(&value) => How::Lazy,
+                _ => return,
+            }
+        } else if place.kind == RELOCATIONS.copy {
+            How::Copied
+        } else {
+            return;
+        };
+        if may_be_exported(dynamic.initials(place.symbol))
+            && let Some(reference) = confirm(module, place, how)
+        {
+            visit(reference);
+        }
+    });
+}
+
+/// Most names in a GPU program are C++'s, and long.
+#[inline(always)]
+fn may_be_exported(initials: [u8; 2]) -> bool {
+    Function::may_start_with(initials[0]) && initials != *b"_Z"
+}
+
+#[inline(never)]
+fn confirm(module: &Module, place: Relocation, how: How) -> Option<Reference> {
+    let function = Function::exported_as(module.dynamic.name(place.symbol))?;
+    // SAFETY: all but a copy are words.
+    let value = || unsafe { imports::read(place.address) };
+    let is_settled = match how {
+        How::Bound => Thunk::is_at(value().wrapping_sub(place.addend)),
+        How::Lazy => module.dynamic.defined(place.symbol).is_some_and(|own| own.address == value()),
+        How::Copied => false,
+    };
+    (!is_settled).then_some(Reference { place, function, how })
+}
+
+/// From our file's header to its dynamic section, which every linker puts after the code.
+#[inline(always)]
+pub fn our_code() -> Range<usize> {
+    unsafe extern "C" {
+        static __ehdr_start: u8;
+    }
+    (&raw const __ehdr_start).addr()..crate::loader::next::our_dynamic_section()
+}

@@ -1,0 +1,156 @@
+//! The dynamic linker's search, replayed as if we were not loaded, for modules that are starting.
+//!
+//! Only the loader knows which libraries are global, and this is the time to ask it: the thread
+//! holds its lock, `dlopen` resets `dlerror` anyway, and the answer is the one that it has just used.
+
+use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::arrivals::Arrivals;
+use super::elf::Definition;
+use super::modules::{self, Listed, Module};
+use super::needs::Needs;
+use super::next;
+
+static ANY_DEEP_BINDING: AtomicBool = AtomicBool::new(false);
+
+/// Notes a `dlopen` with `RTLD_DEEPBIND`. Such a library's own loads pass us by, so from then on
+/// we cannot tell in which order a load's scopes are searched.
+pub fn note_deep_binding() {
+    ANY_DEEP_BINDING.store(true, Relaxed);
+}
+
+/// The modules that one `dlopen` brought in, or those of the program's start.
+pub struct Load<'m, 'a> {
+    members: &'m [Listed<'a>],
+    /// The modules that were there before it.
+    older: Needs<'m, 'a>,
+    start_up: &'m StartUp<'a>,
+    local: Vec<Module<'a>>,
+    /// Whether a name for which we find no definition surely has none, and no module has yet been
+    /// told otherwise.
+    pub is_certain: bool,
+}
+
+/// The modules that were loaded with the program.
+struct StartUp<'a> {
+    modules: Vec<Module<'a>>,
+    /// Our place among them, or their number if we came later.
+    us: usize,
+    /// Whether we come before libc, and so see the program's `dlopen`.
+    has_our_hooks: bool,
+}
+
+/// A definition, and where it is.
+#[derive(Clone, Copy)]
+pub struct Found<'a> {
+    pub module: Module<'a>,
+    pub definition: Definition<'a>,
+    pub can_be_unloaded: bool,
+}
+
+/// Calls `visit` with each load among `arrivals`, oldest first. There are several if we did not see
+/// the earlier ones start.
+///
+/// # Safety
+/// This thread is still starting the module for which `arrivals` was reported.
+pub unsafe fn each(arrivals: Arrivals, mut visit: impl FnMut(&Load)) {
+    // SAFETY: in a `dlopen` this thread holds the lock that `dlclose` needs. At the program's start
+    // it does not, and we keep only the modules that are never unloaded.
+    let (list, count) = modules::locked(|_| unsafe {
+        let mut list = modules::list();
+        let count = Needs(&list).start_up_count();
+        if arrivals.starting < count {
+            list.truncate(count);
+        }
+        (list, count)
+    });
+    let start_up = &StartUp::of(&list[..count]);
+    let knows_global_scope = start_up.us < count;
+
+    let mut first = arrivals.first;
+    while first < list.len() {
+        let closure = (first >= count).then(|| Needs(&list).of_new_root(first));
+        let end = closure.as_ref().map_or(count, |closure| closure.end());
+        let local = closure.iter().flat_map(|closure| &closure.modules);
+        visit(&Load {
+            members: &list[first..end],
+            older: Needs(&list[..first]),
+            start_up,
+            local: local.map(|&index| list[index].read()).collect(),
+            is_certain: knows_global_scope
+                && (first..end).contains(&arrivals.starting)
+                && closure.is_none_or(|closure| closure.is_complete),
+        });
+        first = end;
+    }
+}
+
+impl<'a> StartUp<'a> {
+    fn of(list: &[Listed<'a>]) -> Self {
+        let modules: Vec<_> = list.iter().map(|module| module.read()).collect();
+        let us = modules.iter().position(Module::is_ours).unwrap_or(modules.len());
+        let has_our_hooks = modules[us..].iter().any(|module| module.answers_to(c"libc.so.6"));
+        Self { modules, us, has_our_hooks }
+    }
+}
+
+impl<'a> Load<'_, 'a> {
+    pub fn members(&self) -> impl Iterator<Item = Module<'a>> {
+        self.members.iter().map(|module| module.read())
+    }
+
+    /// Where a reference that the loader has bound to our export would have led without us.
+    pub fn behind_us(&self, name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
+        first_in(&self.start_up.modules[self.start_up.us..], name, version)
+            .map(|found| Found { can_be_unloaded: false, ..found })
+            .or_else(|| self.made_global(name, version))
+            .or_else(|| first_in(&self.local, name, version))
+    }
+
+    /// The same for a reference that the loader has yet to bind. `None` also if it might not choose
+    /// our export.
+    pub fn lazily_behind_us(&self, name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
+        if !self.start_up.has_our_hooks || self.is_defined_in_front(0, name, version) {
+            return None;
+        }
+        let found = self.behind_us(name, version)?;
+        let may_be_deep = ANY_DEEP_BINDING.load(Relaxed) && !self.local.is_empty();
+        let own = || first_in(&self.local, name, version).map(|own| own.definition.address);
+        (!may_be_deep || own() == Some(found.definition.address)).then_some(found)
+    }
+
+    /// The same for the variable of which the program has a copy, if the loader copied our export.
+    pub fn original_of_copy(&self, name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
+        let StartUp { modules, us, .. } = self.start_up;
+        let copied_ours = *us < modules.len() && !self.is_defined_in_front(1, name, version);
+        copied_ours.then(|| self.behind_us(name, version))?
+    }
+
+    fn is_defined_in_front(&self, from: usize, name: &CStr, version: Option<&CStr>) -> bool {
+        let in_front = &self.start_up.modules[from..self.start_up.us];
+        in_front.iter().any(|module| module.dynamic.matching(name, version).is_some())
+    }
+
+    /// The first definition among the libraries that were opened with `RTLD_GLOBAL`.
+    fn made_global(&self, name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
+        if self.older.0.len() <= self.start_up.modules.len() {
+            return None;
+        }
+        let suitable = |address| {
+            let module = self.older.0[self.older.holding(address)?].read();
+            first_in(&[module], name, version)
+        };
+        // `dlvsym` alone would pass by a definition with no version, which suits any reference.
+        suitable(next::in_global_scope(name, None)?)
+            .or_else(|| suitable(next::in_global_scope(name, Some(version?))?))
+    }
+}
+
+fn first_in<'a>(scope: &[Module<'a>], name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
+    scope.iter().find_map(|&module| {
+        let definition = module.dynamic.matching(name, version)?;
+        // That is us, or a second copy, which behind our hook could not tell who called.
+        (!module.is_a_shim()).then_some(Found { module, definition, can_be_unloaded: true })
+    })
+}
