@@ -14,6 +14,7 @@
 //! - [`host`]: settings, logging, and leaving the process as we found it
 //! - [`system`]: what the C library calls by another name on each system
 //! - [`arch`]: all the assembly
+//! - [`reserve`]: the heap, and memory for when the process has none left
 //!
 //! The attributes below are the whole seam between Linux and macOS. macOS has no CUDA or HIP, so
 //! each of its files picks the parts of a folder that need neither.
@@ -31,6 +32,7 @@ mod host;
 #[cfg_attr(target_os = "macos", path = "macos/loader.rs")]
 mod loader;
 mod metal;
+mod reserve;
 #[cfg_attr(target_os = "macos", path = "macos/system.rs")]
 mod system;
 #[cfg(target_os = "linux")]

@@ -3,6 +3,8 @@
 //!
 //! Only a route's first call comes here, and its first after a fork, so no other call pays for it.
 
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -27,7 +29,8 @@ struct FirstUse {
     warned_pid: u32,
 }
 
-static FIRST_USES: Shared<Vec<FirstUse>> = Shared::new(Vec::new());
+/// One for CUDA and one for HIP. A call must not allocate, so their room is here.
+static FIRST_USES: Shared<[Option<FirstUse>; 2]> = Shared::new([None; _]);
 
 /// Where `function`'s first call should go, if that call needs an initialised GPU.
 pub fn tripwire(function: Function) -> Option<usize> {
@@ -58,11 +61,12 @@ fn note(api: Api, call: Option<(Function, usize)>) {
     let reached_driver = match api {
         Api::CudaRuntime => false,
         Api::CudaDriver => true,
-        Api::Hip | Api::Miopen => settings().sysroot.path().join("dev/kfd").exists(),
+        Api::Hip | Api::Miopen => has_amd_driver(),
     };
     let now = FirstUse { platform, call, pid, reached_driver, warned_pid: pid };
     let inherited = FIRST_USES.with(|uses| {
-        match uses.iter_mut().find(|first| first.platform == platform) {
+        let known = &mut uses[usize::from(platform == Api::Hip.platform())];
+        match known {
             Some(first) if first.pid != pid && first.reached_driver => {
                 // It gives the version whether or not the driver can start.
                 if call.is_some_and(|(function, _)| function == Function::cudaDriverGetVersion) {
@@ -71,7 +75,7 @@ fn note(api: Api, call: Option<(Function, usize)>) {
                 return (std::mem::replace(&mut first.warned_pid, pid) != pid).then_some(*first);
             }
             _ if is_probe => {}
-            None => uses.push(now),
+            None => *known = Some(now),
             Some(first) if first.pid == pid => first.reached_driver |= reached_driver,
             Some(first) => *first = now,
         }
@@ -81,6 +85,16 @@ fn note(api: Api, call: Option<(Function, usize)>) {
         explain(function, &first);
     }
     rearm_after_forks();
+}
+
+/// Joins the path on the stack, since a call must not allocate.
+fn has_amd_driver() -> bool {
+    let mut path = [0; libc::PATH_MAX as usize];
+    let mut rest = &mut path[..];
+    let parts = [settings().sysroot.path().as_os_str().as_bytes(), b"/dev/kfd\0"];
+    // SAFETY: if all of it fitted, it is a C string.
+    parts.iter().all(|part| rest.write_all(part).is_ok())
+        && unsafe { libc::access(path.as_ptr().cast(), libc::F_OK) } == 0
 }
 
 fn explain(function: Function, first: &FirstUse) {

@@ -89,7 +89,11 @@ fn warn_if_changed(reading: &Reading) -> bool {
         Api::Hip | Api::Miopen => ("HIP", &MASKS[..]),
         Api::CudaRuntime | Api::CudaDriver => ("CUDA", &[CUDA_MASK, CUDA_ORDER][..]),
     };
-    let (then, now) = (&reading.variables, environment::device_variables());
+    let then = &reading.variables;
+    if names.iter().all(|name| is_still(name, then.get(name))) {
+        return false;
+    }
+    let now = environment::device_variables();
     let Some(name) = names.iter().find(|name| then.get(name) != now.get(name)) else {
         return false;
     };
@@ -102,6 +106,16 @@ fn warn_if_changed(reading: &Reading) -> bool {
         then.quoted(name),
     );
     true
+}
+
+/// Reads the environment in place, since a call must not allocate.
+fn is_still(name: &str, value: Option<&str>) -> bool {
+    let value_in = |entry| {
+        // SAFETY: an entry is a C string, and we do not keep the borrow.
+        let entry = unsafe { environment::if_prefixed(entry, name) }?;
+        entry.to_bytes()[name.len()..].strip_prefix(b"=")
+    };
+    environment::entries().find_map(value_in) == value.map(str::as_bytes)
 }
 
 /// The device settings may have become a mask before this HIP was loaded. An older release gives no

@@ -36,6 +36,7 @@ pub fn add(
     wish: impl Fn() -> Option<&'static CStr> + Send + 'static,
 ) -> Result<(), Error> {
     WAITING.with(|waiting| {
+        waiting.retain(|private| private.runtime.is_loaded());
         if let Some(private) = waiting.iter_mut().find(|private| private.runtime == runtime) {
             private.wishes.push(Box::new(wish));
             return Ok(());

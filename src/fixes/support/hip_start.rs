@@ -44,6 +44,7 @@ diverted!(hsa_init => starting);
 extern "C" fn starting(frame: &mut Frame) -> usize {
     let (original, listeners) = WATCHED.with(|all| {
         // If the caller is none of them, a wrapper stands between, and the latest is the best guess.
+        all.retain(|watched| watched.runtime.is_loaded());
         let caller = all.iter().rposition(|w| w.runtime.extent.contains(&frame.return_address));
         let index = caller.unwrap_or(all.len() - 1);
         let watched = &mut all[index];
