@@ -11,7 +11,7 @@ use std::{io, ptr};
 use gpushim_abi::Function;
 
 use super::wiring;
-use crate::arch::{self, RELOCATIONS, Thunk};
+use crate::arch::{RELOCATIONS, Thunk};
 use crate::host::log::debug;
 use crate::loader::arrivals::{self, Arrivals};
 use crate::loader::elf::{Kind, Relocation};
@@ -110,11 +110,8 @@ fn bind_module(load: &Load, module: &Module, can_route: bool) -> io::Result<()> 
 /// What to call in place of `found`.
 fn stand_in(load: &Load, function: Function, found: &Found, version: Option<&CStr>) -> usize {
     let address = found.definition.address;
-    let target = match found.definition.kind {
-        // SAFETY: all of a load is relocated before any of it starts.
-        Kind::Indirect => unsafe { arch::resolve_indirect(address) },
-        _ => address,
-    };
+    // SAFETY: all of a load is relocated before any of it starts.
+    let target = unsafe { found.definition.resolved() };
     // If that is another interposer, the runtime that matters is the one behind it.
     let marker = function.api().marker();
     let behind = || load.behind_us(marker, version).or_else(|| load.behind_us(marker, None));

@@ -17,9 +17,8 @@ extern "C" fn opening(frame: &mut Frame) -> usize {
     }
     // A deep-bound library's `dlclose` passes us by, and this load may reuse the address.
     wiring::retire_unloaded();
-    if flags & libc::RTLD_DEEPBIND != 0 {
-        load::note_deep_binding();
-    }
+    // SAFETY: it is still a C string or null.
+    unsafe { load::note_opening(frame.registers[0] as _, flags) };
     slots::empty();
     next::DLOPEN.address()
 }

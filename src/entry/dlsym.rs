@@ -10,7 +10,8 @@ use gpushim_abi::Function;
 use super::wiring;
 use crate::arch::{Frame, screened};
 use crate::host::contain;
-use crate::loader::{modules, next, scope};
+use crate::loader::elf::Kind;
+use crate::loader::{holds, modules, next, scope};
 
 /// The first letters of our exports, as `screened!` wants them.
 const INITIALS: u64 = {
@@ -61,9 +62,23 @@ fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usiz
                 _ => behind_handle(handle, function),
             }
         };
-        Some(target.map_or(0, |target| wiring::pointer_to(function, target, caller)))
+        let Some(target) = target else { return Some(0) };
+        if handle == libc::RTLD_DEFAULT {
+            holds::add_by_address(caller, target);
+        }
+        Some(if is_variable(target, name) {
+            target
+        } else {
+            wiring::pointer_to(function, target, caller)
+        })
     };
     contain(answer)?
+}
+
+/// Libraries that load a runtime by hand keep its functions in variables of the same names.
+fn is_variable(address: usize, name: &CStr) -> bool {
+    let kind = modules::with_one(address, |module| Some(module.dynamic.matching(name, None)?.kind));
+    kind == Some(Some(Kind::Variable))
 }
 
 /// What the global scope has after our export. With nothing there, this also leaves the `dlerror`

@@ -9,6 +9,8 @@ use std::{iter, slice};
 
 use libc::{Elf64_Rela, Elf64_Sym};
 
+use crate::arch;
+
 const DT_NEEDED: isize = 1;
 const DT_PLTRELSZ: isize = 2;
 const DT_HASH: isize = 4;
@@ -70,6 +72,20 @@ pub struct Definition<'a> {
     pub version: Option<&'a CStr>,
     pub kind: Kind,
     pub size: usize,
+}
+
+impl Definition<'_> {
+    /// What the loader gives for it.
+    ///
+    /// # Safety
+    /// Its module has been relocated.
+    pub unsafe fn resolved(&self) -> usize {
+        match self.kind {
+            // SAFETY: the caller's promise.
+            Kind::Indirect => unsafe { arch::resolve_indirect(self.address) },
+            Kind::Function | Kind::Variable => self.address,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -364,6 +380,6 @@ impl<'a> Dynamic<'a> {
 }
 
 #[inline(always)]
-fn gnu_hash(name: &[u8]) -> u32 {
+pub(super) fn gnu_hash(name: &[u8]) -> u32 {
     name.iter().fold(5381, |hash: u32, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
 }

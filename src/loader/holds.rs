@@ -39,6 +39,11 @@ pub fn add(user: &Module, library: &Module) {
     });
 }
 
+/// The same, for the modules that hold those addresses.
+pub fn add_by_address(user: usize, library: usize) {
+    modules::with_one(user, |user| modules::with_one(library, |library| add(user, library)));
+}
+
 /// The next `dlclose`, after which the same libraries are left as would be without us.
 ///
 /// # Safety

@@ -3,21 +3,42 @@
 //! Only the loader knows which libraries are global, and this is the time to ask it: the thread
 //! holds its lock, `dlopen` resets `dlerror` anyway, and the answer is the one that it has just used.
 
-use std::ffi::CStr;
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::arrivals::Arrivals;
-use super::elf::Definition;
+use super::elf::{self, Definition};
 use super::modules::{self, Listed, Module};
 use super::needs::Needs;
 use super::next;
 
 static ANY_DEEP_BINDING: AtomicBool = AtomicBool::new(false);
 
-/// Notes a `dlopen` with `RTLD_DEEPBIND`. Such a library's own loads pass us by, so from then on
-/// we cannot tell in which order a load's scopes are searched.
-pub fn note_deep_binding() {
-    ANY_DEEP_BINDING.store(true, Relaxed);
+thread_local! {
+    /// The [`fingerprint`] of the file that this thread last opened, unless it was bound deeply.
+    static OPENED_PLAINLY: Cell<Option<u32>> = const { Cell::new(None) };
+}
+
+/// Notes a `dlopen`. With `RTLD_DEEPBIND` the local scope is searched first, and the library's own
+/// loads pass us by. So from the first such load on, any that we were not told of may be another.
+///
+/// # Safety
+/// `name` is null or a C string.
+#[inline]
+pub unsafe fn note_opening(name: *const c_char, flags: c_int) {
+    let is_deep = flags & libc::RTLD_DEEPBIND != 0;
+    if is_deep || ANY_DEEP_BINDING.load(Relaxed) {
+        ANY_DEEP_BINDING.store(true, Relaxed);
+        // SAFETY: the caller's promise.
+        let name = (!is_deep && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+        OPENED_PLAINLY.set(name.map(fingerprint));
+    }
+}
+
+/// The same for a library's bare name and for the path at which the loader finds it.
+fn fingerprint(path: &CStr) -> u32 {
+    elf::gnu_hash(path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
 }
 
 /// The modules that one `dlopen` brought in, or those of the program's start.
@@ -115,9 +136,16 @@ impl<'a> Load<'_, 'a> {
             return None;
         }
         let found = self.behind_us(name, version)?;
-        let may_be_deep = ANY_DEEP_BINDING.load(Relaxed) && !self.local.is_empty();
-        let own = || first_in(&self.local, name, version).map(|own| own.definition.address);
-        (!may_be_deep || own() == Some(found.definition.address)).then_some(found)
+        let may_be_deep = ANY_DEEP_BINDING.load(Relaxed)
+            && self
+                .local
+                .first()
+                .is_some_and(|root| OPENED_PLAINLY.get() != Some(fingerprint(root.name())));
+        let is_so_in_either_order = || match first_in(&self.local, name, version) {
+            Some(own) => own.definition.address == found.definition.address,
+            None => self.is_certain,
+        };
+        (!may_be_deep || is_so_in_either_order()).then_some(found)
     }
 
     /// The same for the variable of which the program has a copy, if the loader copied our export.
@@ -137,13 +165,10 @@ impl<'a> Load<'_, 'a> {
         if self.older.0.len() <= self.start_up.modules.len() {
             return None;
         }
-        let suitable = |address| {
+        next::in_global_scope(name, version, |address| {
             let module = self.older.0[self.older.holding(address)?].read();
             first_in(&[module], name, version)
-        };
-        // `dlvsym` alone would pass by a definition with no version, which suits any reference.
-        suitable(next::in_global_scope(name, None)?)
-            .or_else(|| suitable(next::in_global_scope(name, Some(version?))?))
+        })
     }
 }
 

@@ -84,6 +84,15 @@ impl<'a> Module<'a> {
         self.dynamic.definition(name).map(|definition| definition.address)
     }
 
+    /// What `dlsym` would find here, which may be a variable.
+    ///
+    /// # Safety
+    /// The module has been relocated.
+    pub unsafe fn symbol(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: the caller's promise.
+        self.dynamic.matching(name, None).map(|found| unsafe { found.resolved() })
+    }
+
     /// The addresses and flags of each segment of a type.
     pub fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> + use<'a> {
         self.listed.segments(kind)

@@ -122,18 +122,23 @@ unsafe fn look_up(dlsym: &Next, handle: *mut c_void, name: &CStr) -> Option<usiz
     (address != 0).then_some(address)
 }
 
-/// The first definition of `name` in the global scope after us. Clears a pending `dlerror`.
-pub fn in_global_scope(name: &CStr, version: Option<&CStr>) -> Option<usize> {
-    // SAFETY: `RTLD_NEXT` is a valid handle, and the rest are C strings.
-    let found = unsafe {
-        match version {
-            Some(version) => libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()).addr(),
-            // Another preload's hook has no say in what an import is bound to.
-            None => look_up(&GLIBC_DLSYM, libc::RTLD_NEXT, name).unwrap_or(0),
-        }
-    };
+/// What `accept` makes of the first definition of `name` in the global scope after us, or if it
+/// refuses that, of the first with `version`. Clears a pending `dlerror`.
+///
+/// `dlvsym` alone would pass by a definition with no version, which suits any reference.
+pub fn in_global_scope<T>(
+    name: &CStr,
+    version: Option<&CStr>,
+    accept: impl Fn(usize) -> Option<T>,
+) -> Option<T> {
+    // SAFETY: `RTLD_NEXT` is a valid handle. Another preload's hook has no say in a binding.
+    let first = unsafe { look_up(&GLIBC_DLSYM, libc::RTLD_NEXT, name) };
+    // SAFETY: as above, and the rest are C strings.
+    let exact =
+        |version: &CStr| unsafe { libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()) };
+    let found = first.and_then(|first| accept(first).or_else(|| accept(exact(version?).addr())));
     forget_error();
-    (found != 0).then_some(found)
+    found
 }
 
 /// Discards the error of a look-up that the program did not make.

@@ -27,8 +27,9 @@ pub fn bind(name: &CStr, marker: &CStr, caller: usize) -> Option<Binding> {
         modules::with_list(|modules| search(Needs(modules), name, marker, caller))?;
     // The last resort, as it waits for the loader's lock and clears a pending `dlerror`.
     if !rivals.is_empty() {
-        let global = next::in_global_scope(name, version.as_deref());
-        binding.address = global.filter(|found| rivals.contains(found)).unwrap_or(binding.address);
+        let if_rival = |found| rivals.contains(&found).then_some(found);
+        let global = next::in_global_scope(name, version.as_deref(), if_rival);
+        binding.address = global.unwrap_or(binding.address);
     }
     Some(binding)
 }
@@ -38,7 +39,8 @@ pub fn in_local_scope(name: &CStr, caller: usize) -> Option<usize> {
     modules::with_list(|modules| {
         let local = Needs(modules).local_scope(Needs(modules).holding(caller)?);
         let others = local.into_iter().map(|index| modules[index]).filter(|m| !m.is_ours());
-        others.into_iter().find_map(|module| module.read().function(name))
+        // SAFETY: the caller is running, so all that was loaded with it has been relocated.
+        others.into_iter().find_map(|module| unsafe { module.read().symbol(name) })
     })
 }
 
