@@ -47,8 +47,7 @@ def test_a_library_opens_its_sibling_through_its_own_runpath(shim, tmp_path):
 
 
 def test_an_export_with_nothing_behind_it_fails_as_the_vendor_does_with_no_driver(shim, tmp_path):
-    weak = [toy.program("weak.c")]
-    assert {line.split()[1] for line in run(weak).ok().lines} == {"absent"}
+    weak, blind = [toy.program("weak.c")], [toy.program("weak.c", "-DBLINDLY")]
 
     # The machine may have a driver, so these are given one that cannot serve them.
     (tmp_path / "libcuda.so.1").touch()
@@ -56,4 +55,4 @@ def test_an_export_with_nothing_behind_it_fails_as_the_vendor_does_with_no_drive
     runtime, _, _ = run(weak, preload(cuda.real_runtime(13)), no_driver).ok().lines
     _, hip, _ = run(weak, preload(hip_programs.runtime("6.3.3")), no_driver).ok().lines
     _, _, driver = run(weak, preload(cuda.driver()), cuda.machine([])).ok().lines
-    assert run(weak, shim.on()).ok().lines == [runtime, hip, driver]
+    assert run(blind, shim.on()).ok().lines == [runtime, hip, driver]

@@ -13,12 +13,11 @@ use gpushim_abi::Function;
 use super::wiring;
 use crate::arch::{RELOCATIONS, Thunk};
 use crate::host::log::debug;
-use crate::loader::arrivals::{self, Arrivals};
+use crate::loader::arrivals::Arrivals;
 use crate::loader::elf::{Kind, Relocation};
 use crate::loader::load::{self, Found, Load};
 use crate::loader::modules::Module;
 use crate::loader::{holds, imports};
-use crate::system;
 
 /// A relocation that names one of our exports.
 struct Reference {
@@ -44,19 +43,15 @@ pub fn is_wanted(module: &Module) -> bool {
     is_wanted
 }
 
+/// Functions are left as they are unless we `can_route`.
+///
 /// # Safety
 /// This thread is still starting the module for which `arrivals` was reported.
 #[cold]
-pub unsafe fn bind(arrivals: Arrivals) {
-    // A library that needs no libc can start before it, when our settings cannot be read yet.
-    // SAFETY: a plain read of libc's pointer.
-    let is_early = unsafe { (*system::environ()).is_null() } && arrivals.is_the_first();
-    if is_early {
-        arrivals::report_again();
-    }
+pub unsafe fn bind(arrivals: Arrivals, can_route: bool) {
     let bind_all = |load: &Load| {
         for module in load.members() {
-            if let Err(error) = bind_module(load, &module, !is_early) {
+            if let Err(error) = bind_module(load, &module, can_route) {
                 debug!("{} keeps calling our exports: {error}", module.path().display());
             }
         }

@@ -16,7 +16,9 @@ extern "C" fn opening(frame: &mut Frame) -> usize {
         frame.registers[0] = path.as_ptr() as usize;
     }
     // A deep-bound library's `dlclose` passes us by, and this load may reuse the address.
-    wiring::retire_unloaded();
+    if load::any_deep_binding() {
+        wiring::retire_unloaded();
+    }
     // SAFETY: it is still a C string or null.
     unsafe { load::note_opening(frame.registers[0] as _, flags) };
     slots::empty();

@@ -7,11 +7,12 @@ use std::ffi::{CStr, c_char, c_void};
 
 use gpushim_abi::Function;
 
-use super::wiring;
+use super::{binding, wiring};
 use crate::arch::{Frame, screened};
 use crate::host::contain;
 use crate::loader::elf::Kind;
 use crate::loader::{holds, modules, next, scope};
+use crate::vendor::Runtime;
 
 /// The first letters of our exports, as `screened!` wants them.
 const INITIALS: u64 = {
@@ -43,7 +44,12 @@ extern "C" fn route(frame: &mut Frame) -> usize {
 #[cold]
 fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usize> {
     let name = function.symbol();
-    let is_ours = |address| modules::with_one(address, |module| module.is_ours()) == Some(true);
+    // These two need not read the modules, which a thread that holds the GIL must not wait to do.
+    let is_ours = |address| binding::our_code().contains(&address);
+    let is_vendors = |address| {
+        let runtime = Runtime::known(function.api(), address).filter(|known| known.has_marker());
+        runtime.is_some_and(|runtime| runtime.address_of(function) == Some(address))
+    };
     let answer = || {
         let target = if handle == libc::RTLD_NEXT {
             scope::we_are_next(name, caller).then(|| behind_us(name))?
@@ -51,22 +57,25 @@ fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usiz
             // SAFETY: the program meant this handle for `dlsym`. Our export comes before any
             // module that only the caller can see, so `RTLD_DEFAULT` finds the same from here.
             match unsafe { next::dlsym(handle, name) }? {
+                found if is_ours(found) && handle == libc::RTLD_DEFAULT => {
+                    behind_us(name).or_else(|| {
+                        scope::in_local_scope(name, caller).inspect(|_| next::forget_error())
+                    })
+                }
+                found if is_ours(found) => behind_handle(handle, function),
+                found if is_vendors(found) => Some(found),
                 // Its calls come to us next, and must not pass a hook twice.
                 found if scope::is_interposer_in_front(found, function.api().marker()) => {
                     return None;
                 }
-                found if !is_ours(found) => Some(found),
-                _ if handle == libc::RTLD_DEFAULT => behind_us(name).or_else(|| {
-                    scope::in_local_scope(name, caller).inspect(|_| next::forget_error())
-                }),
-                _ => behind_handle(handle, function),
+                found => Some(found),
             }
         };
         let Some(target) = target else { return Some(0) };
         if handle == libc::RTLD_DEFAULT {
             holds::add_by_address(caller, target);
         }
-        Some(if is_variable(target, name) {
+        Some(if !is_vendors(target) && is_variable(target, name) {
             target
         } else {
             wiring::pointer_to(function, target, caller)

@@ -1,6 +1,7 @@
 //! How we learn that other modules come and go.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_abi::Api;
 
@@ -10,6 +11,7 @@ use crate::fixes::Interest;
 use crate::host::contain;
 use crate::loader::modules::Module;
 use crate::loader::{arrivals, holds};
+use crate::system;
 use crate::watch::copies;
 
 // The start-up code of every module calls this if anything defines it, after relocation and before
@@ -33,29 +35,50 @@ pub fn at_start() {
 }
 
 fn meet(address: usize) {
+    const APIS: [Api; 3] = [Api::CudaRuntime, Api::CudaDriver, Api::Hip];
+
     let examine = |module: &Module| {
         let is_late_hsa = wiring::any_runtime() && copies::is_hsa(module);
-        (module.function(Api::Hip.marker()), is_late_hsa, Interest::of(module))
+        // Not `map`, in whose loop the names would be hashed afresh for every module.
+        let [a, b, c] = APIS;
+        let markers =
+            [module.function(a.marker()), module.function(b.marker()), module.function(c.marker())];
+        (markers, is_late_hsa, Interest::of(module))
     };
-    let Some(((hip, is_late_hsa, interest), arrivals)) =
+    let Some(((markers, is_late_hsa, interest), arrivals)) =
         arrivals::starting(address, examine, binding::is_wanted)
     else {
         return;
     };
     // This load may have the address of a runtime that another thread has only just unloaded.
     wiring::retire_unloaded();
+    let has_settings = libc_has_started();
     if let Some(arrivals) = arrivals {
         // SAFETY: we are in that module's start-up code.
-        unsafe { binding::bind(arrivals) };
+        unsafe { binding::bind(arrivals, has_settings) };
+    }
+    if !has_settings {
+        return arrivals::report_again();
     }
     interest.module_starting(address);
-    // HIP can be started through functions that we do not export, so its fixes cannot wait.
-    if let Some(marker) = hip {
-        wiring::runtime_at(Api::Hip, marker);
+    // HIP can be started through functions that we do not export, so its fixes cannot wait. And a
+    // look-up in a runtime that we know takes no list lock.
+    for (api, marker) in APIS.into_iter().zip(markers) {
+        marker.and_then(|marker| wiring::runtime_at(api, marker));
     }
     if is_late_hsa {
         copies::look_for_two();
     }
+}
+
+/// A library that needs no libc can start before it, when there is no environment yet.
+fn libc_has_started() -> bool {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    // SAFETY: a plain read of libc's pointer, which `clearenv` makes null again.
+    if !unsafe { *system::environ() }.is_null() {
+        HAS_STARTED.store(true, Relaxed);
+    }
+    HAS_STARTED.load(Relaxed)
 }
 
 /// # Safety

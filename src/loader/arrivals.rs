@@ -21,13 +21,6 @@ pub struct Arrivals {
     pub(super) starting: usize,
 }
 
-impl Arrivals {
-    /// Whether the program itself is among them.
-    pub fn is_the_first(self) -> bool {
-        self.first == 0
-    }
-}
-
 /// Calls `examine` with the starting module, which holds `address`. If that is the first of its load
 /// to start, and `is_wanted` takes any of the new modules, it also reports them.
 pub fn starting<T>(

@@ -3,6 +3,7 @@
 //! The loader does that for a module which uses a library without linking it. It bound these
 //! references to us, so it does not know of them.
 
+use std::collections::BTreeSet;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,7 +20,7 @@ struct Hold {
     /// constructors too soon.
     handle: usize,
     /// Where each of its users begins.
-    users: Vec<usize>,
+    users: BTreeSet<usize>,
 }
 
 static HOLDS: Shared<Vec<Hold>> = Shared::new(Vec::new());
@@ -33,9 +34,8 @@ pub fn add(user: &Module, library: &Module) {
     }
     ANY.store(true, Relaxed);
     HOLDS.with(|holds| match holds.iter_mut().find(|hold| *hold.name == *library.name()) {
-        Some(hold) if hold.users.last() == Some(&start) => {}
-        Some(hold) => hold.users.push(start),
-        None => holds.push(Hold { name: library.name().into(), handle: 0, users: vec![start] }),
+        Some(hold) => _ = hold.users.insert(start),
+        None => holds.push(Hold { name: library.name().into(), handle: 0, users: [start].into() }),
     });
 }
 
@@ -100,13 +100,15 @@ fn take_references() {
 
 /// Takes out a hold whose users have all been unloaded.
 fn remove_unused() -> Option<Hold> {
-    let is_gone = |start: &mut usize| {
-        modules::with_one(*start, |module| module.extent().start) != Some(*start)
-    };
+    let is_gone =
+        |start: &usize| modules::with_one(*start, |module| module.extent().start) != Some(*start);
     modules::frozen(|_| {
         HOLDS.with(|holds| {
             let is_unused = |hold: &mut Hold| {
-                while hold.users.pop_if(is_gone).is_some() {}
+                // One user is enough, so the rest are not looked for.
+                while hold.users.last().is_some_and(is_gone) {
+                    hold.users.pop_last();
+                }
                 hold.users.is_empty()
             };
             let index = holds.iter_mut().position(is_unused)?;

@@ -28,12 +28,17 @@ thread_local! {
 #[inline]
 pub unsafe fn note_opening(name: *const c_char, flags: c_int) {
     let is_deep = flags & libc::RTLD_DEEPBIND != 0;
-    if is_deep || ANY_DEEP_BINDING.load(Relaxed) {
+    if is_deep || any_deep_binding() {
         ANY_DEEP_BINDING.store(true, Relaxed);
         // SAFETY: the caller's promise.
         let name = (!is_deep && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
         OPENED_PLAINLY.set(name.map(fingerprint));
     }
+}
+
+/// Whether some library's `dlopen` and `dlclose` may be passing us by.
+pub fn any_deep_binding() -> bool {
+    ANY_DEEP_BINDING.load(Relaxed)
 }
 
 /// The same for a library's bare name and for the path at which the loader finds it.
@@ -136,7 +141,7 @@ impl<'a> Load<'_, 'a> {
             return None;
         }
         let found = self.behind_us(name, version)?;
-        let may_be_deep = ANY_DEEP_BINDING.load(Relaxed)
+        let may_be_deep = any_deep_binding()
             && self
                 .local
                 .first()

@@ -6,12 +6,16 @@ from pathlib import Path
 from harness import compiler
 from harness.cache import TESTS, digest
 from harness.compiler import Flag
+from harness.process import Setup, variables
 
 SOURCES = TESTS / "programs" / "loader"
 FUNCTION = "cudaRuntimeGetVersion"
 
 # Far longer than any of these programs runs: it only turns a deadlock into a failure.
 DEADLOCK = 60
+
+# A module without the usual start-up code never calls `__gmon_start__`.
+UNSEEN = ("-nostartfiles",)
 
 
 def program(source: str, *flags: Flag) -> Path:
@@ -23,9 +27,9 @@ def library(name: str, source: str, *flags: Flag) -> Path:
 
 
 @cache
-def runtime(number: int, *, versioned: bool = False) -> Path:
+def runtime(number: int, *, versioned: bool = False, flags: tuple[str, ...] = ()) -> Path:
     """Two versions of libcudart have different symbol versions. Two copies of HIP do not."""
-    flags = ["-Wl,--default-symver"] if versioned else []
+    flags += ("-Wl,--default-symver",) * versioned
     name = f"libtoy{number}{'v' * versioned}.so"
     return library(name, "toy_runtime.c", f"-DNUMBER={number}", *flags)
 
@@ -37,6 +41,12 @@ def plugin(*libraries: Path, flags: tuple[str, ...] = ()) -> Path:
 
 
 @cache
+def whole() -> Path:
+    """A plugin that is its own runtime, so that each copy of the file is another runtime."""
+    return library("libwhole.so", "plugin.c", SOURCES / "toy_runtime.c", "-DNUMBER=1")
+
+
+@cache
 def interposer(*flags: str) -> Path:
     return library("libinterposer.so", "interposer.c", *flags)
 
@@ -45,6 +55,11 @@ def interposer(*flags: str) -> Path:
 def client(source: str, *flags: Flag) -> Path:
     """A program that is linked to runtime 1."""
     return program(source, "-DLINKED", *compiler.link_to(runtime(1)), *flags)
+
+
+def profile_in(folder: Path) -> Setup:
+    """Keeps the profile of a program built with `-pg` out of the current directory."""
+    return variables(GMON_OUT_PREFIX=folder / "profile")
 
 
 def steps(script: str, host: Path | None = None, **paths: Path) -> list[object]:

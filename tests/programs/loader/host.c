@@ -13,7 +13,7 @@
 typedef int question(void);
 
 static void *load(const char *path, int flags) {
-    void *handle = dlopen(path, RTLD_NOW | flags);
+    void *handle = dlopen(path, flags & RTLD_LAZY ? flags : flags | RTLD_NOW);
     if (!handle)
         errx(1, "%s", dlerror());
     return handle;
@@ -72,12 +72,20 @@ static void step(const char *verb, const char *path) {
 #define IS(name) (strcmp(verb, name) == 0)
     if (IS("open"))
         load(path, RTLD_LOCAL);
+    else if (IS("open-lazy"))
+        load(path, RTLD_LAZY);
     else if (IS("open-global"))
         load(path, RTLD_GLOBAL);
     else if (IS("open-deep"))
         load(path, RTLD_DEEPBIND);
     else if (IS("close"))
         dlclose(handle_of(path));
+    else if (IS("loaded"))
+        printf("%d\n", dlopen(path, RTLD_LAZY | RTLD_NOLOAD) != NULL);
+    else if (IS("tail_call"))
+        printf("%d\n", number_from(dlsym(handle_of(path), verb)));
+    else if (IS("address"))
+        printf("%d\n", number_from(*(get_version **)dlsym(handle_of(path), verb)));
     else if (IS("by_handle"))
         printf("%d\n", number_from(dlsym(handle_of(path), "cudaRuntimeGetVersion")));
     else if (IS("by_default") && !path)

@@ -11,6 +11,13 @@ int linked(void) {
     return error ? -error : number;
 }
 
+// The host makes these calls. Taking the address would change how the others are linked.
+#ifdef TAIL_CALL
+int tail_call(int *out) { return cudaRuntimeGetVersion(out); }
+#elif defined(ADDRESS)
+get_version *const address = cudaRuntimeGetVersion;
+#endif
+
 int by_default(void) { return number_from(dlsym(RTLD_DEFAULT, "cudaRuntimeGetVersion")); }
 
 int by_next(void) { return number_from(dlsym(RTLD_NEXT, "cudaRuntimeGetVersion")); }

@@ -1,0 +1,97 @@
+"""A starting module's imports are bound to what the loader would have given it.
+
+test_loader_differential.py searches at random. These are the cases that have a story.
+"""
+
+import shutil
+
+import pytest
+
+from harness import compiler, toy
+from harness.process import preload, run
+
+
+def same_with_the_shim(command, on, answers, *more):
+    for setups in (more, (on, *more)):
+        result = run(command, *setups, timeout=toy.DEADLOCK).ok()
+        assert (", ".join(result.lines), result.stderr) == (answers, "")
+
+
+@pytest.mark.parametrize("mode", ["on", "off"])
+@pytest.mark.parametrize(
+    "flags", [("-fPIC",), ("-fno-pie", "-no-pie"), ("-pg",)], ids=["shared", "copied", "profiled"]
+)
+def test_a_variable_with_a_functions_name_stays_a_variable(shim, reports, tmp_path, mode, flags):
+    library = toy.library("libvariable.so", "variable.c", "-DLIBRARY")
+    program = toy.program("variable.c", *compiler.link_to(library), *flags)
+    on = shim.on(mode=mode, report_dir=reports)
+    same_with_the_shim([program, toy.runtime(1)], on, "50, 1, 1, 1", toy.profile_in(tmp_path))
+
+
+def test_a_weak_reference_is_null_unless_something_defines_it(shim):
+    weak, absent = [toy.program("weak.c")], "hipGetDeviceCount absent, cuInit absent"
+    same_with_the_shim(weak, shim.on(), f"cudaGetDeviceCount absent, {absent}")
+    runtime = toy.runtime(1, flags=(f"-D{toy.FUNCTION}=cudaGetDeviceCount",))
+    same_with_the_shim(weak, shim.on(), f"cudaGetDeviceCount 0, {absent}", preload(runtime))
+
+
+@pytest.mark.parametrize("opening", ["open", "open-lazy"])
+@pytest.mark.parametrize("way", ["tail_call", "address"])
+def test_the_caller_need_not_show_in_the_return_address(shim, reports, opening, way):
+    flags = (f"-D{way.upper()}",)
+    plugins = {name: toy.plugin(toy.runtime(n), flags=flags) for name, n in {"a": 1, "b": 2}.items()}
+    command = toy.steps(f"{opening}:a {opening}:b {way}:b {way}:a {way}:b", **plugins)
+    same_with_the_shim(command, shim.on(report_dir=reports), "2, 1, 2")
+    assert reports.one()["calls"] == {toy.FUNCTION: 3}
+
+
+def test_a_runtime_stays_for_as_long_as_a_user_that_does_not_link_it(shim):
+    script = "open-global:runtime open:bare close:runtime linked:bare close:bare loaded:runtime"
+    command = toy.steps(script, runtime=toy.runtime(1), bare=toy.plugin())
+    same_with_the_shim(command, shim.on(), "1, 0")
+
+
+def test_a_lazy_module_gets_a_runtime_that_becomes_global_later(shim, reports):
+    paths = {"runtime": toy.runtime(1), "bare": toy.plugin(flags=("-Wl,-z,lazy",))}
+    command = toy.steps("open-lazy:bare open-global:runtime linked:bare", **paths)
+    same_with_the_shim(command, shim.on(report_dir=reports), "1")
+    assert reports.one()["calls"] == {toy.FUNCTION: 1}
+
+
+@pytest.mark.parametrize("unseen", ["the modules", "the program"])
+def test_the_exports_serve_what_is_not_seen_to_start(shim, reports, tmp_path, unseen):
+    flags = toy.UNSEEN if unseen == "the modules" else ()
+    host = toy.program("host.c", "-pg", "-rdynamic") if unseen == "the program" else None
+    a, b = (toy.plugin(toy.runtime(number, flags=flags), flags=flags) for number in (1, 2))
+    script = "open:a linked:a open:b linked:b linked:a close:a linked:b open:a linked:a"
+    command, on = toy.steps(script, host, a=a, b=b), shim.on(report_dir=reports)
+    same_with_the_shim(command, on, "1, 2, 1, 2, 1", toy.profile_in(tmp_path))
+    assert reports.one()["calls"] == {toy.FUNCTION: 5}
+
+
+def test_settings_hold_although_a_library_starts_before_libc(shim, reports):
+    bare = ("-nodefaultlibs", "-Wl,--as-needed")
+    early = toy.library("libearly.so", "toy_runtime.c", "-DNUMBER=1", *bare)
+    host = toy.program("host.c", *compiler.link_to(plugin := toy.plugin(early)))
+    assert run(toy.steps("linked:a", host, a=plugin), shim.on(report_dir=reports)).ok().lines == ["1"]
+    assert reports.one()["calls"] == {toy.FUNCTION: 1}
+
+
+def test_reloading_a_runtime_costs_no_memory(shim):
+    rounds = 300
+    command = [toy.program("reloads.c"), toy.plugin(toy.runtime(1)), rounds]
+    assert int(run(command, shim.on()).ok().stdout) < rounds
+
+
+@pytest.mark.full
+def test_thunks_are_used_again_and_running_out_of_them_only_costs_the_hooks(shim, tmp_path):
+    thunks, paths = 2048, {}
+    for index in range(thunks + 1):
+        paths[f"copy{index}"] = shutil.copy(toy.whole(), tmp_path / f"{index}.so")
+    one_by_one = " ".join(f"open:{name} linked:{name} close:{name}" for name in paths)
+    result = run(toy.steps(one_by_one, **paths), shim.on()).ok()
+    assert (set(result.lines), result.stderr) == ({"1"}, "")
+
+    result = run(toy.steps(" ".join(f"open:{n} linked:{n}" for n in paths), **paths), shim.on()).ok()
+    assert set(result.lines) == {"1"}
+    assert result.stderr.count("too many runtimes") == 1
