@@ -8,7 +8,7 @@ use gpushim_abi::Api;
 use super::{binding, slots, wiring};
 use crate::arch::{Frame, diverted};
 use crate::fixes::Interest;
-use crate::host::contain;
+use crate::host::{contain, fork};
 use crate::loader::modules::Module;
 use crate::loader::{arrivals, holds};
 use crate::system;
@@ -50,12 +50,16 @@ fn meet(address: usize) {
     else {
         return;
     };
-    // This load may have the address of a runtime that another thread has only just unloaded.
-    wiring::retire_unloaded();
     let has_settings = libc_has_started();
-    if let Some(arrivals) = arrivals {
-        // SAFETY: we are in that module's start-up code.
-        unsafe { binding::bind(arrivals, has_settings) };
+    if arrivals.is_some() || markers != [None; _] {
+        fork::postponed(|| {
+            // This load may be where a runtime was that another thread has only just unloaded.
+            wiring::retire_unloaded();
+            if let Some(arrivals) = arrivals {
+                // SAFETY: we are in that module's start-up code.
+                unsafe { binding::bind(arrivals, has_settings) };
+            }
+        });
     }
     if !has_settings {
         return arrivals::report_again();
