@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import budgets
 import handle_map
 import limits
+import many_plugins
 import side_by_side
 from contenders import LEGEND, MEMORY_SAVER, NO_SHIM, SAVER, all_contenders
 from harness import shim
@@ -55,9 +56,11 @@ def time_the_rest(text: str) -> bool:
     """What no other interposer has. Returns whether any row was chosen."""
     if has_map := text in handle_map.NAME:
         handle_map.print_times(shim.build("release"))
+    if has_plugins := text in many_plugins.NAME:
+        many_plugins.print_times(shim.build("release"))
     if chosen := [budget for budget in budgets.BUDGETS if text in budget.name.lower()]:
         budgets.print_times(chosen, shim.build("release"))
-    return has_map or bool(chosen)
+    return has_map or has_plugins or bool(chosen)
 
 
 def main() -> None:

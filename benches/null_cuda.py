@@ -12,10 +12,10 @@ MAJOR = 13
 ASKED = ("cudaStream*", "cudaThreadExchangeStreamCaptureMode", "cudaGetDevice")
 
 
-def runtime() -> Path:
+def runtime(major: int = MAJOR) -> Path:
     """Like the real one, it has its soname for a symbol version."""
     flags = ["-Wno-unused-parameter", "-Wl,--default-symver"]
-    return compiler.library(f"libcudart.so.{MAJOR}", [PROGRAMS / "null_runtime.c"], *flags)
+    return compiler.library(f"libcudart.so.{major}", [PROGRAMS / "null_runtime.c"], *flags)
 
 
 def driver() -> Path:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from harness import amd, compiler, cuda, fixtures, hip_programs
+from harness import amd, compiler, cuda, fixtures, hip_programs, toy
 from harness.shim import Shim
 from measure import PROGRAMS, Cost, Row, per_step, stepper
 
-LIMIT = 4
+LIMIT = 1
 
 
 def runtime_stepper() -> Path:
@@ -31,18 +31,28 @@ def hip(shim: Shim, folder: Path) -> Cost:
     return per_step([program], shim.on(), amd.machine(folder, [amd.MI100]))
 
 
-def two_runtimes(shim: Shim, _: Path) -> Cost:
-    def plugin(major: int) -> Path:
-        flags = [*cuda.headers(major), *compiler.link_to(cuda.runtime(major))]
-        return compiler.library(f"libcall{major}.so", [PROGRAMS / "cuda_runtime_call.c"], *flags)
+def plugin(major: int, *more: str) -> Path:
+    flags = [*cuda.headers(major), *compiler.link_to(cuda.runtime(major)), *more]
+    return compiler.library(f"libcall{major}.so", [PROGRAMS / "cuda_runtime_call.c"], *flags)
 
+
+def from_the_last(shim: Shim, *plugins: Path) -> Cost:
     program = stepper(PROGRAMS / "plugin_call.c", "-ldl")
-    return per_step([program, plugin(12), plugin(13)], shim.on(), cuda.machine())
+    return per_step([program, *plugins], shim.on(), cuda.machine())
+
+
+def two_runtimes(shim: Shim, _: Path) -> Cost:
+    return from_the_last(shim, plugin(12), plugin(13))
+
+
+def through_the_export(shim: Shim, _: Path) -> Cost:
+    return from_the_last(shim, plugin(13, *toy.UNSEEN))
 
 
 ROWS = [
     Row("cudaRuntimeGetVersion", cuda_runtime, LIMIT),
     Row("cuDeviceGetCount", cuda_driver, LIMIT),
     Row("hipGetDevice, real HIP 6.3.3", hip, LIMIT),
-    Row("cudaRuntimeGetVersion, two runtimes loaded", two_runtimes),
+    Row("cudaRuntimeGetVersion, two runtimes loaded", two_runtimes, LIMIT),
+    Row("cudaRuntimeGetVersion, from a module not seen to start", through_the_export, 5),
 ]

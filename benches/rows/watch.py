@@ -8,7 +8,7 @@ from harness import amd, hip_programs
 from harness.shim import Shim
 from measure import PROGRAMS, Cost, Row, per_step, stepper
 
-JUMP = 4
+JUMP = 1
 
 
 def synchronize(hang_after: str, shim: Shim, _: Path) -> Cost:
@@ -24,5 +24,5 @@ def free(shim: Shim, folder: Path) -> Cost:
 ROWS = [
     Row("cudaStreamSynchronize, watchdog off", partial(synchronize, "off"), JUMP),
     Row("cudaStreamSynchronize, watchdog on", partial(synchronize, "5m"), 60),
-    Row("hipFree, exit-frees, real HIP 6.3.3", free, JUMP + 12),
+    Row("hipFree, exit-frees, real HIP 6.3.3", free, JUMP + 15),
 ]
