@@ -17,8 +17,8 @@ const COLD_IMPORTS: &str = "
     pipe2 posix_memalign pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_create pthread_detach pthread_key_create pthread_key_delete pthread_once pthread_self
     pthread_setname_np pthread_setspecific pthread_sigmask read readdir64 readlink realloc realpath
-    rename sched_yield sigaddset sigdelset sigemptyset sigfillset sigismember sigpending sigtimedwait stat64
-    syscall sysconf unlink write writev
+    rename sched_yield sigaddset sigdelset sigemptyset sigfillset sigismember sigpending
+    sigtimedwait stat64 syscall sysconf unlink write writev
 ";
 
 fn main() {

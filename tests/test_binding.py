@@ -39,7 +39,9 @@ def test_a_weak_reference_is_null_unless_something_defines_it(shim):
 @pytest.mark.parametrize("way", ["tail_call", "address"])
 def test_the_caller_need_not_show_in_the_return_address(shim, reports, opening, way):
     flags = (f"-D{way.upper()}",)
-    plugins = {name: toy.plugin(toy.runtime(n), flags=flags) for name, n in {"a": 1, "b": 2}.items()}
+    plugins = {
+        name: toy.plugin(toy.runtime(n), flags=flags) for name, n in {"a": 1, "b": 2}.items()
+    }
     command = toy.steps(f"{opening}:a {opening}:b {way}:b {way}:a {way}:b", **plugins)
     same_with_the_shim(command, shim.on(report_dir=reports), "2, 1, 2")
     assert reports.one()["calls"] == {toy.FUNCTION: 3}
@@ -73,7 +75,8 @@ def test_settings_hold_although_a_library_starts_before_libc(shim, reports):
     bare = ("-nodefaultlibs", "-Wl,--as-needed")
     early = toy.library("libearly.so", "toy_runtime.c", "-DNUMBER=1", *bare)
     host = toy.program("host.c", *compiler.link_to(plugin := toy.plugin(early)))
-    assert run(toy.steps("linked:a", host, a=plugin), shim.on(report_dir=reports)).ok().lines == ["1"]
+    command = toy.steps("linked:a", host, a=plugin)
+    assert run(command, shim.on(report_dir=reports)).ok().lines == ["1"]
     assert reports.one()["calls"] == {toy.FUNCTION: 1}
 
 
@@ -92,6 +95,7 @@ def test_thunks_are_used_again_and_running_out_of_them_only_costs_the_hooks(shim
     result = run(toy.steps(one_by_one, **paths), shim.on()).ok()
     assert (set(result.lines), result.stderr) == ({"1"}, "")
 
-    result = run(toy.steps(" ".join(f"open:{n} linked:{n}" for n in paths), **paths), shim.on()).ok()
+    all_at_once = " ".join(f"open:{name} linked:{name}" for name in paths)
+    result = run(toy.steps(all_at_once, **paths), shim.on()).ok()
     assert set(result.lines) == {"1"}
     assert result.stderr.count("too many runtimes") == 1

@@ -37,7 +37,8 @@ bash -c 'date -d @0 -u; exit 3'; echo $?
 git hash-object {__file__}
 echo 'int main() {{ try {{ throw 4; }} catch (int n) {{ return n; }} }}' | c++ -xc++ - -o "$0"
 "$0"; echo $?
-{sys.executable} -c 'import ctypes, sqlite3, time; print(ctypes.CDLL(None).abs(-5), time.time() > 0)'
+{sys.executable} -c 'import ctypes, sqlite3, time
+print(ctypes.CDLL(None).abs(-5), time.time() > 0)'
 """
 
 

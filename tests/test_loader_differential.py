@@ -1,6 +1,6 @@
 """In random worlds, every reference reaches what it reaches without the shim.
 
-The same modules stay loaded, too. For a longer search: WORLDS=200 pytest THIS_FILE
+The same modules stay loaded, too. For a longer search: GPUSHIM_TEST_SEEDS=200 pytest THIS_FILE
 """
 
 import os
@@ -15,7 +15,7 @@ SCRIPTS, STEPS = 12, 14
 
 
 def as_far_as_it_works(command, setup):
-    """Drops each step that fails without the shim, for want of a symbol. `None` if it cannot start."""
+    """Drops each step that lacks a symbol without the shim. `None` if the host cannot start."""
     while (result := run(command, setup)).status != 0:
         begun = [int(line.split()[1]) for line in result.lines if line.startswith("step ")]
         if not any(begun):
@@ -24,11 +24,13 @@ def as_far_as_it_works(command, setup):
     return command, result
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("WORLDS", "6"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUSHIM_TEST_SEEDS", "6"))))
 def test_a_world_is_the_same_with_the_shim(shim, reports, seed):
     world, random, compared = worlds.world(seed), Random(seed), 0
     for script in range(SCRIPTS):
-        before, after = (preload(*random.sample(world.modules, random.random() < 0.15)) for _ in "12")
+        before, after = (
+            preload(*random.sample(world.modules, random.random() < 0.15)) for _ in "12"
+        )
         command = [world.host, *worlds.steps(random, world, STEPS)]
         if not (working := as_far_as_it_works(command, before + after)):
             continue

@@ -140,7 +140,7 @@ def test_an_unwritable_log_file_is_named_once_and_no_line_is_lost(shim, file):
 def test_a_fifo_gets_the_lines_only_if_that_takes_no_wait(shim, tmp_path, reader):
     os.mkfifo(fifo := tmp_path / "fifo")
     lines = said(on_gpu(shim.on(log="info")))
-    with open(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as ours:
+    with os.fdopen(os.open(fifo, os.O_RDWR | os.O_NONBLOCK), "r+b", buffering=0) as ours:
         while reader == "asleep" and ours.write(bytes(4096)):
             pass
         if reader == "none":

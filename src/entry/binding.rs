@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{io, ptr};
+use std::{io, iter, ptr};
 
 use gpushim_abi::Function;
 
@@ -118,7 +118,7 @@ fn copy_again(program: &Module, place: &Relocation, original: &Found) -> io::Res
     let copy = program.dynamic.defined(place.symbol).filter(|_| !HAS_COPIED.load(Relaxed));
     let Some(copy) = copy else { return Ok(()) };
     let (from, size) = (original.definition.address, copy.size.min(original.definition.size));
-    imports::unsealed(program, [copy.address..copy.address + copy.size].into_iter(), || {
+    imports::unsealed(program, iter::once(copy.address..copy.address + copy.size), || {
         // SAFETY: both variables are as long as their symbols say, and nothing has used them yet.
         unsafe {
             ptr::write_bytes(copy.address as *mut u8, 0, copy.size);

@@ -11,7 +11,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from harness.cache import ROOT
-from harness.fixtures import CUDA, OLDEST_GLIBC, Conda, Fixture
+from harness.fixture import Fixture
+from harness.fixtures import CUDA, OLDEST_GLIBC, Conda
 
 TRIPLE = "aarch64-conda-linux-gnu"
 BUILDS = ROOT / "target" / "aarch64"

@@ -1,4 +1,4 @@
-"""MIOpen and a stand-in for it over the real HIP, on a GPU whose memory can be hidden from the host."""
+"""MIOpen and a stand-in for it over the real HIP, on a GPU whose memory the host may not read."""
 
 from functools import cache
 from pathlib import Path

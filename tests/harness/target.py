@@ -8,6 +8,7 @@ from pathlib import Path
 
 from harness import aarch64, fixtures
 from harness.cache import ROOT
+from harness.fixture import Fixture
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Target:
     builds: Path = ROOT / "target" / "native"
     tool_prefix: str = ""  # of `cc` and `c++`
     flags: tuple[str, ...] = ()
-    neighbours: fixtures.Fixture = fixtures.NEIGHBOURS
+    neighbours: Fixture = fixtures.NEIGHBOURS
     emulator: tuple[str, ...] = ()  # linked statically, so LD_PRELOAD reaches only its guest
 
     def programs_own(self, stderr: str) -> str:

@@ -145,7 +145,7 @@ def world(seed: int) -> World:
     # In some worlds the program links a runtime and uses it, with copies of its variables.
     linked = random.sample(modules[:RUNTIMES], random.random() < 0.4)
     names = frozenset().union(*(module.names for module in linked))
-    flags = ["-rdynamic", "-Wl,--unresolved-symbols=ignore-all"]
+    flags: list[compiler.Flag] = ["-rdynamic", "-Wl,--unresolved-symbols=ignore-all"]
     flags += random.choice([[], ["-fno-pie", "-no-pie"]])
     flags += compiler.link_to(*(module.path for module in linked))
     own = [_file(_source(random, nature, 0, set(), names))] if linked else []

@@ -41,7 +41,8 @@ pub const MISSING: Row = Row {
     limits: "The other GPUs are not rescued if a bundle is compressed, truncated, has a full \
              header, or has a generic, SPIR-V or unknown entry; a launch that fails is still kept \
              from crashing. With `HIP_ENABLE_DEFERRED_LOADING=0`, HIP aborts on such a GPU \
-             regardless. Code loaded with `hipModuleLoad` is not covered, nor are launches \
+             regardless, as 6.4 does when a library that it cannot load for the first GPU \
+             arrives after HIP has started. Code loaded with `hipModuleLoad` is not covered, nor are launches \
              through `hipLaunchKernelExC` or `hipLaunchByPtr`.",
     upstream: "Not fixed in HIP 7.2.4. The crash is reported from 7.1.1 on, and a fix for it has \
                been merged. Releases after 7.2 are untested and left alone.",
