@@ -27,7 +27,7 @@ class CrossGcc(Conda):
 
 
 @dataclass(frozen=True)
-class Debian(Fixture):
+class OwnRelease(Fixture):
     """Packages of this machine's release. They are only unpacked, so the system stays as it is."""
 
     architecture: str
@@ -67,10 +67,10 @@ GCC = CrossGcc(
 )
 
 # The builds of conda-forge abort when the child of a threaded process starts a thread.
-QEMU = Debian("qemu", ("qemu-user-static",), "amd64")
+QEMU = OwnRelease("qemu", ("qemu-user-static",), "amd64")
 
 # What the programs run on, and other preloaded libraries.
-SYSTEM = Debian(
+SYSTEM = OwnRelease(
     "aarch64-system",
     (
         *("libc6", "libgcc-s1", "libstdc++6"),

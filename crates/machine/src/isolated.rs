@@ -129,7 +129,7 @@ mod tests {
         let long = vec![b'x'; 1 << 20];
         let copy = long.clone();
         assert_eq!(run(PATIENCE, || copy).unwrap(), long);
-        assert_eq!(run(PATIENCE, Vec::new).unwrap(), []);
+        assert_eq!(run(PATIENCE, Vec::new).unwrap(), b"");
     }
 
     #[test]
