@@ -10,7 +10,7 @@ import pytest
 
 from harness import amd, rocm
 from harness.amd import GIB, MI100, RX6800
-from harness.devices import list_gpus, listed
+from harness.devices import gpu_env, list_gpus, listed
 from harness.process import run
 from harness.shim import example, said
 
@@ -60,7 +60,7 @@ def test_without_the_render_node_both_refuse(shim, tmp_path):
     machine = amd.kernel_machine(tmp_path, GPUS)
     edit(tmp_path, NODE, without("drm_render_minor"))
     assert run([list_gpus()], machine).ok().lines == []
-    (line,) = said(run(["true"], shim.on(device_order="pci"), machine))
+    (line,) = said(run(gpu_env(), shim.on(device_order="pci"), machine))
     assert f"{tmp_path / NODES / NODE}: has no `drm_render_minor` line" in line
 
 

@@ -10,9 +10,8 @@ from harness.shim import said
 
 def with_plugin(function, then, *setups):
     plugin = compiler.library("liblistener.so", [host.SOURCES / "listener.c"], f"-I{ROOT}/include")
-    sources = [host.SOURCES / "plugin_host.c"]
-    program = compiler.program("plugin_host", sources, *compiler.link_to(cuda.runtime(13)))
-    command = [program, plugin, function, then]
+    program = compiler.program("plugin_host", [host.SOURCES / "plugin_host.c"])
+    command = [program, plugin, function, then, cuda.runtime(13)]
     result = run(command, *setups, cuda.machine(), timeout=toy.DEADLOCK).ok()
     assert result.lines[-1] == "status 0"
     return result

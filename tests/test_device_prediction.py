@@ -5,6 +5,7 @@ many run on each release, and PREDICTION_FIRST_CASE the number to start from.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -176,7 +177,15 @@ def test_every_processor_is_named_or_dropped_as_predicted(release: Release, tmp_
 
 def test_random_machines_are_listed_as_predicted(release: Release, tmp_path: Path) -> None:
     def compare(number: int) -> list[str]:
-        return release.compare(random_case(number), tmp_path / f"case-{number}")
+        case = random_case(number)
+        # Debian builds HIP 5.7 on ROCr 6.1, which numbers these two. AMD's own 5.7 does not.
+        if release.version == "5.7.1":
+            known = (replace(gpu, arch=re.sub("115[01]", "1100", gpu.arch)) for gpu in case.gpus)
+            settings = {
+                name: to.replace("11.5.1", "11.0.0") for name, to in case.environment.items()
+            }
+            case = replace(case, gpus=list(known), environment=settings)
+        return release.compare(case, tmp_path / f"case-{number}")
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         lists = list(pool.map(compare, range(FIRST_CASE, FIRST_CASE + CASES)))

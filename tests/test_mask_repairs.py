@@ -30,7 +30,8 @@ def test_no_gpu_becomes_the_ones_that_were_meant(shim, machine, reports, fix, ve
     fault, meant = FAULTS[fix]
     assert run([list_gpus(version)], machine, fault).ok().lines == []
 
-    result = run([list_gpus(version)], shim.on(report_dir=reports), machine, fault)
+    on = shim.on(report_dir=reports, fixes="-hip-pool-corruption")  # which has a line on 7.2
+    result = run([list_gpus(version)], on, machine, fault)
     assert listed(result, GPUS) == meant
     (line,) = said(result)
     assert line.startswith(f"gpushim: {fix}: ")

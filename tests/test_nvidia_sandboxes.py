@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import cuda, nvidia
-from harness.devices import masks, masks_in
+from harness.devices import gpu_env, masks, masks_in
 from harness.nvidia import A100, RTX4090, T4
 from harness.process import run, variables
 from harness.shim import said
@@ -42,7 +42,7 @@ def test_the_table_is_the_hosts(shim, any_sandbox, tmp_path):
 
 
 def test_a_card_can_be_chosen(shim, any_sandbox):
-    result = run(["env"], shim.on(devices="sm_80,17:00.0"), any_sandbox)
+    result = run(gpu_env(), shim.on(devices="sm_80,17:00.0"), any_sandbox)
     assert (masks_in(result), said(result)) == ({"cuda": "2,0", "order": "PCI_BUS_ID"}, [])
 
 
@@ -56,7 +56,7 @@ def test_a_mask_is_repaired_without_nvml(shim, any_sandbox, tmp_path):
 
 @pytest.mark.parametrize("mask", [T4.uuid, f"{T4.uuid}, {A100.uuid}", T4.uuid.upper()])
 def test_a_mask_of_uuids_that_cannot_be_checked_is_left_alone(shim, sandbox, mask):
-    result = run(["env"], shim.on(), sandbox, masks(cuda=mask), variables(SIM_NVML_FAULT="hang"))
+    result = run(gpu_env(), shim.on(), sandbox, masks(cuda=mask), variables(SIM_NVML_FAULT="hang"))
     assert (masks_in(result), said(result)) == ({"cuda": mask}, [])
 
 
@@ -64,14 +64,14 @@ def test_without_nvml_the_cards_can_only_be_counted(shim, sandbox):
     gpus = table(shim, sandbox, NO_NVML, masks(order="PCI_BUS_ID"))["gpus"]
     rows = [(gpu["node"], gpu["pci"], gpu["index"]) for gpu in gpus]
     assert rows == [(minor, "unknown", "unknown") for minor in range(3)]
-    assert masks_in(run(["env"], shim.on(devices="2,0"), sandbox, NO_NVML)) == {"cuda": "2,0"}
+    assert masks_in(run(gpu_env(), shim.on(devices="2,0"), sandbox, NO_NVML)) == {"cuda": "2,0"}
 
 
 @pytest.mark.parametrize(
     ("devices", "mask"), [("17:00.0", {}), (T4.uuid, {}), ("0", {"cuda": A100.uuid})]
 )
 def test_a_name_that_only_nvml_knows_is_not_guessed(shim, sandbox, devices, mask):
-    result = run(["env"], shim.on(devices=devices), sandbox, NO_NVML, masks(**mask))
+    result = run(gpu_env(), shim.on(devices=devices), sandbox, NO_NVML, masks(**mask))
     assert masks_in(result) == {"cuda": "-1"}
     assert "need NVML, which failed" in said(result)[0]
 

@@ -9,7 +9,7 @@ import pytest
 
 from harness import amd, compiler, cuda, nvidia
 from harness import shim as builds
-from harness.devices import masks, masks_in
+from harness.devices import gpu_env, masks, masks_in
 from harness.process import preload, run, variables
 from harness.shim import said
 
@@ -31,10 +31,11 @@ def test_the_program_starts_and_its_children_do_not_wait_again(machine, tmp_path
 
     # Each takes the whole time limit.
     with ThreadPoolExecutor() as pool:
-        script = ["sh", "-c", '"$0" -c "$1"; exec "$0" -c "$1"', sys.executable, CHILDREN]
+        script = ["sh", "-c", '"$0" -c "$1"; "$0" -c "$1"; exec "$2" >/dev/null']
+        script += [sys.executable, CHILDREN, *gpu_env()]
         setup = shim.on(device_order="memory") + variables(SIM_NVML_LOG=log)
         ordered = pool.submit(run, script, setup, machine, HANG)
-        chosen = pool.submit(run, ["env"], shim.on(devices="sm_75"), machine, HANG)
+        chosen = pool.submit(run, gpu_env(), shim.on(devices="sm_75"), machine, HANG)
         launched = pool.submit(run, [shim.command, "run", "--devices=sm_75", "env"], machine, HANG)
 
     assert ordered.result().ok().lines == ["[]", "[]"]
@@ -49,7 +50,9 @@ def test_the_program_starts_and_its_children_do_not_wait_again(machine, tmp_path
 
 
 def test_its_crash_is_not_the_programs(shim, machine):
-    result = run(["env"], shim.on(device_order="arch"), machine, variables(SIM_NVML_FAULT="crash"))
+    result = run(
+        gpu_env(), shim.on(device_order="arch"), machine, variables(SIM_NVML_FAULT="crash")
+    )
     assert masks_in(result) == {}
     assert "need NVML, which failed: it crashed" in said(result)[0]
 
@@ -82,7 +85,7 @@ def test_slurms_masks_wake_no_gpu(shim, machine, tmp_path):
     amd.write_sysroot(tmp_path, [amd.IGPU])
     nvidia.information(tmp_path, nvidia.T4).unlink()
     os.mkfifo(nvidia.information(tmp_path, nvidia.T4))
-    assert "truncated" in run(["env"], shim.on(device_order="pci"), machine).stderr
+    assert "truncated" in run(gpu_env(), shim.on(device_order="pci"), machine).stderr
 
-    result = run(["env"], shim.on(), machine, masks(cuda="1", rocr="1"))
+    result = run(gpu_env(), shim.on(), machine, masks(cuda="1", rocr="1"))
     assert (masks_in(result), said(result)) == ({"cuda": "1", "rocr": "1"}, [])

@@ -288,9 +288,6 @@ QUICK: tuple[Fixture, ...] = (
     OLD_GLIBC,
     WHEEL_BUILDER,
     CMAKE,
-    cpython.SUITE,
-    gvisor.RUNSC,
-    unwinders.PACKAGES,
 )
 
 ALL: tuple[Fixture, ...] = (
@@ -299,6 +296,9 @@ ALL: tuple[Fixture, ...] = (
     LLAMA_CPP,
     MIOPEN,
     *TORCH.values(),
+    cpython.SUITE,
+    gvisor.RUNSC,
+    unwinders.PACKAGES,
 )
 
 

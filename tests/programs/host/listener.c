@@ -12,7 +12,7 @@ static void hear_and_call_back(const char *line, void *) {
     size_t (*report)(char *, size_t) = dlsym(RTLD_DEFAULT, "gpushim_report_json");
     int (*version)(int *) = dlsym(RTLD_DEFAULT, "cudaRuntimeGetVersion");
     report(NULL, 0);
-    version(&(int){0});
+    if (version) version(&(int){0});
     hear(line, NULL);
 }
 

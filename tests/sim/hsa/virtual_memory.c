@@ -65,12 +65,16 @@ hsa_status_t hsa_amd_vmem_handle_create(hsa_amd_memory_pool_t pool, size_t size,
     return HSA_STATUS_SUCCESS;
 }
 
+// ROCr looks the handle up. HIP releases one that it failed to create, and so passes any bits.
 hsa_status_t hsa_amd_vmem_handle_release(hsa_amd_vmem_alloc_handle_t handle) {
     pthread_mutex_lock(&lock);
-    OBJECT(Piece, handle)->released = true;
+    Piece *piece = pieces;
+    while (piece && (uintptr_t)piece != handle.handle) piece = piece->next;
+    hsa_status_t status = piece ? HSA_STATUS_SUCCESS : HSA_STATUS_ERROR_INVALID_ALLOCATION;
+    if (piece) piece->released = true;
     drop_unused_pieces();
     pthread_mutex_unlock(&lock);
-    return HSA_STATUS_SUCCESS;
+    return status;
 }
 
 // Nothing is reachable yet: that takes hsa_amd_vmem_set_access.

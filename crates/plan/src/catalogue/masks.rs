@@ -3,7 +3,7 @@
 use super::{Evidence, Grade, Row};
 
 const ON_AMD: Evidence =
-    Evidence { vendor: "AMD", grade: Grade::Reproduced, seen_on: "HIP 6.0.2, 6.1.0 and 6.3.3" };
+    Evidence { vendor: "AMD", grade: Grade::Reproduced, seen_on: "HIP 5.7.1, 6.0.2, 6.1.0, 6.3.3, 6.4.3 and 7.2.4" };
 
 pub const SPELLING: Row = Row {
     name: "mask-spelling",
@@ -54,7 +54,7 @@ pub const OVERRIDE_SPELLING: Row = Row {
     action: "respell the override, or remove an empty one",
     limits: "A value that names no known processor gets a warning and stays as it is. Whether \
              the override suits the card is for `gpushim doctor` to say.",
-    upstream: "A fix for the empty value is in rocm-systems pull request 5686; 6.3.3 lacks it.",
+    upstream: "A fix for the empty value is in rocm-systems pull request 5686; 7.2.4 lacks it.",
     links: &["https://github.com/ROCm/ROCR-Runtime/issues/354"],
     evidence: &[ON_AMD],
 };
