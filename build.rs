@@ -10,15 +10,15 @@ const ABI: u32 = 0;
 /// Imports that a process with no GPU never calls. Looking one up at start costs every process 600
 /// instructions. A name that is missing here is only slower, and one that is not used is dropped.
 const COLD_IMPORTS: &str = "
-    _pthread_cleanup_pop _pthread_cleanup_push
-    __cxa_atexit __xpg_strerror_r _exit abort access calloc clock_gettime clock_nanosleep close
-    closedir dirfd dladdr1 dlerror dlinfo dlvsym free fstat64 getcwd getenv gethostname getpid
-    lseek64 malloc memcmp memmem memmove mkdir mmap64 mprotect munmap on_exit open64 opendir pause
-    pipe2 posix_memalign pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
+    __cxa_atexit __xpg_strerror_r _exit _pthread_cleanup_pop _pthread_cleanup_push abort access
+    calloc clock_gettime clock_nanosleep close closedir dirfd dladdr1 dlerror dlinfo dlvsym dup2
+    free fstat64 getauxval getcwd getenv gethostname getpid kill lseek64 malloc memcmp memmem
+    memmove memset mkdir mmap64 mprotect munmap on_exit open64 opendir pause pipe2 poll
+    posix_memalign prctl pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_create pthread_detach pthread_key_create pthread_key_delete pthread_once pthread_self
     pthread_setname_np pthread_setspecific pthread_sigmask read readdir64 readlink realloc realpath
-    rename sched_yield sigaddset sigdelset sigemptyset sigfillset sigismember sigpending
-    sigtimedwait stat64 syscall sysconf unlink write writev
+    rename sched_yield setrlimit sigaddset sigdelset sigemptyset sigfillset sigismember signal
+    sigpending sigtimedwait stat64 syscall sysconf unlink waitpid write writev
 ";
 
 fn main() {
@@ -33,6 +33,10 @@ fn main() {
     // Other modules hold pointers into us for ever, so a `dlclose` must not unmap us.
     link_argument("-Wl,-z,nodelete");
     link_argument(&source("src/arch/unwinder.s").to_string_lossy());
+    // Our calls to our own exports need no look-up either.
+    link_argument("-Wl,-Bsymbolic-functions");
+    link_argument("-nostartfiles");
+    link_argument(&source("src/arch/start.s").to_string_lossy());
     if env::var("TARGET").is_ok_and(|target| target == "x86_64-unknown-linux-gnu") {
         bind_cold_imports_lazily();
     }

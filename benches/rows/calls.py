@@ -46,7 +46,8 @@ def two_runtimes(shim: Shim, _: Path) -> Cost:
 
 
 def through_the_export(shim: Shim, _: Path) -> Cost:
-    return from_the_last(shim, plugin(13, *toy.UNSEEN))
+    """The first plugin brings the runtime, whose start-up code would show us the second too."""
+    return from_the_last(shim, plugin(13), plugin(13, *toy.UNSEEN))
 
 
 ROWS = [

@@ -29,7 +29,6 @@ def private_memory(shim: Shim, _: Path) -> Cost:
 ROWS = [
     # Less than nvshare's, the leanest GPU interposer that we know of.
     Row("process start, 50 variables", start_up, 92_000 - 1),
-    # It must also load libdl and libpthread: see docs/performance.md.
     Row("process start, as shipped", shipped_start_up, 92_000 - 1),
     Row("unrelated dlsym", partial(dlsym, "sqrt"), Percent(10)),
     Row("unrelated dlsym, cu...", partial(dlsym, "cuserid"), Percent(10)),

@@ -134,35 +134,29 @@ fn each_reference(module: &Module, mut visit: impl FnMut(Reference)) {
     if own.start == ours.start {
         return;
     }
-    dynamic.all_relocations().for_each(|place| {
-        let is_call = place.kind == RELOCATIONS.call;
-        let how = if is_call || place.kind == RELOCATIONS.address || place.kind == RELOCATIONS.word
-        {
-            // SAFETY: each of those kinds fills a word.
-            let value = unsafe { imports::read(place.address) }.wrapping_sub(place.addend);
-            match value {
-                _ if ours.contains(&value) => How::Bound,
-                // Until its first call, an entry leads back into the module's own PLT.
-                _ if is_call && own.contains(&value) => How::Lazy,
-                _ => return,
+    for table in dynamic.relocations_by_table() {
+        for place in table {
+            let is_call = place.kind == RELOCATIONS.call;
+            let how = if is_call || [RELOCATIONS.address, RELOCATIONS.word].contains(&place.kind) {
+                // SAFETY: each of those kinds fills a word.
+                match unsafe { imports::read(place.address) }.wrapping_sub(place.addend) {
+                    value if ours.contains(&value) => How::Bound,
+                    // Until its first call, an entry leads back into the module's own PLT.
+                    value if is_call && own.contains(&value) => How::Lazy,
+                    _ => continue,
+                }
+            } else if place.kind == RELOCATIONS.copy {
+                How::Copied
+            } else {
+                continue;
+            };
+            if Function::may_have_initials(dynamic.initials(place.symbol))
+                && let Some(reference) = confirm(module, place, how)
+            {
+                visit(reference);
             }
-        } else if place.kind == RELOCATIONS.copy {
-            How::Copied
-        } else {
-            return;
-        };
-        if may_be_exported(dynamic.initials(place.symbol))
-            && let Some(reference) = confirm(module, place, how)
-        {
-            visit(reference);
         }
-    });
-}
-
-/// Most names in a GPU program are C++'s, and long.
-#[inline(always)]
-fn may_be_exported(initials: [u8; 2]) -> bool {
-    Function::may_start_with(initials[0]) && initials != *b"_Z"
+    }
 }
 
 #[inline(never)]

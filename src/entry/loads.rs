@@ -26,8 +26,8 @@ extern "C" fn module_starting(frame: &mut Frame) -> usize {
     frame.answer(0)
 }
 
-/// Called by our constructor. A program built with `-pg` has a `__gmon_start__` of its own, so this
-/// is the only start that we see.
+/// Called by our constructor, as we have no start-up code. A program built with `-pg` has a
+/// `__gmon_start__` of its own, so there this is the only start that we see.
 pub fn at_start() {
     if !arrivals::any_reported() {
         meet(at_start as *const () as usize);

@@ -94,6 +94,7 @@ pub fn at_start() {
 }
 
 /// Which fixes a module concerns, and whether lines are waiting for it.
+#[derive(Default)]
 pub struct Interest([bool; Fix::ALL.len()], bool);
 
 impl Interest {

@@ -29,13 +29,13 @@ pub fn settings() -> &'static Settings {
 /// Allocates nothing unless one of our variables is set.
 fn read(problems: &mut Vec<Problem>) -> Settings {
     let mut settings = Settings::default();
-    // In a setuid program, our paths would let the caller write files as someone else.
-    if system::is_privileged() {
-        return settings;
-    }
     for entry in environment::entries() {
         // SAFETY: an entry is a C string, and we are done with it before we return.
         let Some(entry) = (unsafe { environment::if_prefixed(entry, PREFIX) }) else { continue };
+        // In a setuid program, our paths would let the caller write files as someone else.
+        if system::is_privileged() {
+            return settings;
+        }
         let mut halves = entry.to_bytes().splitn(2, |&byte| byte == b'=');
         let name = String::from_utf8_lossy(halves.next().unwrap_or_default());
         let value = OsStr::from_bytes(halves.next().unwrap_or_default());

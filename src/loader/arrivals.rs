@@ -1,12 +1,13 @@
 //! Finds the module that is starting, and those that were loaded with it.
 //!
-//! This runs for every module of every process, so it allocates nothing and reads only new modules.
+//! This runs for every module of every process, so it reads only new modules. Until something has
+//! been bound, it allocates nothing.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::modules::{self, Listed, Module};
-use super::next;
+use super::modules::{self, Counts, Listed, Module};
+use super::{next, roll};
 
 /// How many modules the loader had ever added when the latest load was reported.
 static REPORTED: AtomicU64 = AtomicU64::new(0);
@@ -23,23 +24,23 @@ pub struct Arrivals {
 
 /// Calls `examine` with the starting module, which holds `address`. If that is the first of its load
 /// to start, and `is_wanted` takes any of the new modules, it also reports them.
-pub fn starting<T>(
+pub fn starting<T: Default>(
     address: usize,
     examine: impl Fn(&Module) -> T,
     is_wanted: impl Fn(&Module) -> bool,
 ) -> Option<(T, Option<Arrivals>)> {
-    modules::locked(|counts| {
+    let examine = |module: Option<&Module>| module.map(&examine).unwrap_or_default();
+    List::with(|counts, list| {
         let added = (counts.added - REPORTED.load(Relaxed)) as usize;
         if added > 0 {
-            // SAFETY: we hold the list lock.
-            let first = unsafe { next::count_modules() }.saturating_sub(added);
+            let first = list.len().saturating_sub(added);
             let (mut index, mut found, mut any_wanted) = (first, None, false);
-            each_from(first, |listed| {
-                let module = listed.read();
+            list.find_map(first, |listed| {
+                let module = read(listed);
                 if found.is_none() && listed.holds(address) {
-                    found = Some((examine(&module), index));
+                    found = Some((examine(module.as_ref()), index));
                 }
-                any_wanted = any_wanted || is_wanted(&module);
+                any_wanted = any_wanted || module.is_some_and(|module| is_wanted(&module));
                 index += 1;
                 None::<()>
             });
@@ -50,9 +51,15 @@ pub fn starting<T>(
                 return Some((examined, any_wanted.then_some(Arrivals { first, starting })));
             }
         }
-        let from = |first| each_from(first, |m| m.holds(address).then(|| examine(&m.read())));
-        from(LATEST_LOAD.load(Relaxed)).or_else(|| from(0)).map(|examined| (examined, None))
+        let if_it = |listed: Listed| listed.holds(address).then(|| examine(read(listed).as_ref()));
+        let found = list.find_map(LATEST_LOAD.load(Relaxed), if_it);
+        found.or_else(|| list.find_map(0, if_it)).map(|examined| (examined, None))
     })
+}
+
+/// Leaves out the modules that every process has: to read them would double our cost to its start.
+fn read(listed: Listed) -> Option<Module> {
+    (!listed.is_glibcs() && !listed.is_ours()).then(|| listed.read())
 }
 
 /// Whether any module has been seen to start.
@@ -65,7 +72,34 @@ pub fn report_again() {
     REPORTED.store(0, Relaxed);
 }
 
-fn each_from<T>(first: usize, mut visit: impl FnMut(Listed) -> Option<T>) -> Option<T> {
-    // SAFETY: the borrow ends within the callback.
-    modules::find_map(first, |info| visit(unsafe { Listed::new(info) }))
+/// The modules, while the list lock is held.
+enum List<'a> {
+    Loaders,
+    Ours(&'a [Listed<'a>]),
+}
+
+impl List<'_> {
+    fn with<T>(work: impl FnOnce(Counts, List) -> T) -> T {
+        if !roll::exists() {
+            return modules::locked(|counts| work(counts, List::Loaders));
+        }
+        // SAFETY: the lock is held until `work` is done.
+        modules::frozen(|counts| work(counts, List::Ours(&unsafe { roll::current(counts) })))
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            // SAFETY: we hold the list lock.
+            List::Loaders => unsafe { next::count_modules() },
+            List::Ours(modules) => modules.len(),
+        }
+    }
+
+    fn find_map<T>(&self, first: usize, mut visit: impl FnMut(Listed) -> Option<T>) -> Option<T> {
+        match self {
+            // SAFETY: we hold the list lock.
+            List::Loaders => modules::find_map(first, |info| visit(unsafe { Listed::new(info) })),
+            List::Ours(modules) => modules.iter().skip(first).copied().find_map(visit),
+        }
+    }
 }

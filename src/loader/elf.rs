@@ -236,12 +236,20 @@ impl<'a> Dynamic<'a> {
     /// All but those that the linker has counted as naming no symbol, which are most.
     #[inline(always)]
     pub fn all_relocations(self) -> impl Iterator<Item = Relocation> {
-        let [general, calls] = self.relocation_tables();
-        general.iter().chain(calls).map(move |entry| Relocation {
-            kind: entry.r_info as u32,
-            address: self.base.wrapping_add(entry.r_offset as usize),
-            addend: entry.r_addend as usize,
-            symbol: (entry.r_info >> 32) as usize,
+        self.relocations_by_table().into_iter().flatten()
+    }
+
+    /// The same, for loops that the compiler should keep tight.
+    #[inline(always)]
+    pub fn relocations_by_table(self) -> [impl Iterator<Item = Relocation>; 2] {
+        let base = self.base;
+        self.relocation_tables().map(|table| {
+            table.iter().map(move |entry| Relocation {
+                kind: entry.r_info as u32,
+                address: base.wrapping_add(entry.r_offset as usize),
+                addend: entry.r_addend as usize,
+                symbol: (entry.r_info >> 32) as usize,
+            })
         })
     }
 

@@ -11,7 +11,7 @@ use super::arrivals::Arrivals;
 use super::elf::{self, Definition};
 use super::modules::{self, Listed, Module};
 use super::needs::Needs;
-use super::next;
+use super::{next, roll};
 
 static ANY_DEEP_BINDING: AtomicBool = AtomicBool::new(false);
 
@@ -83,20 +83,18 @@ pub struct Found<'a> {
 pub unsafe fn each(arrivals: Arrivals, mut visit: impl FnMut(&Load)) {
     // SAFETY: in a `dlopen` this thread holds the lock that `dlclose` needs. At the program's start
     // it does not, and we keep only the modules that are never unloaded.
-    let (list, count) = modules::locked(|_| unsafe {
-        let mut list = modules::list();
-        let count = Needs(&list).start_up_count();
-        if arrivals.starting < count {
-            list.truncate(count);
-        }
-        (list, count)
+    let (all, count) = modules::frozen(|counts| unsafe {
+        let all = roll::current(counts);
+        let count = Needs(&all).start_up_count();
+        (all, count)
     });
+    let list = if arrivals.starting < count { &all[..count] } else { &all };
     let start_up = &StartUp::of(&list[..count]);
     let knows_global_scope = start_up.us < count;
 
     let mut first = arrivals.first;
     while first < list.len() {
-        let closure = (first >= count).then(|| Needs(&list).of_new_root(first));
+        let closure = (first >= count).then(|| Needs(list).of_new_root(first));
         let end = closure.as_ref().map_or(count, |closure| closure.end());
         let local = closure.iter().flat_map(|closure| &closure.modules);
         visit(&Load {

@@ -14,6 +14,7 @@ pub mod memory;
 pub mod modules;
 mod needs;
 pub mod next;
+mod roll;
 pub mod scope;
 
 pub use landmark::Landmark;

@@ -1,15 +1,17 @@
 //! The modules of our link-map namespace, in the order that they were loaded.
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
-use std::{ptr, slice};
+use std::ptr;
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use super::elf::Dynamic;
+use super::roll;
 use crate::host::fork;
 
 /// A module that cannot be unloaded during `'a`, of which nothing has been read yet.
@@ -17,7 +19,20 @@ use crate::host::fork;
 pub struct Listed<'a> {
     base: usize,
     name: *const c_char,
-    headers: &'a [Elf64_Phdr],
+    headers: *const [Elf64_Phdr],
+    module: PhantomData<&'a ()>,
+}
+
+// SAFETY: the name and the headers belong to the module, and no thread changes them.
+unsafe impl Send for Listed<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Listed<'_> {}
+
+/// By address alone, so that one side may be of a module that has gone.
+impl PartialEq for Listed<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.base, self.name, self.headers) == (other.base, other.name, other.headers)
+    }
 }
 
 impl<'a> Listed<'a> {
@@ -25,9 +40,8 @@ impl<'a> Listed<'a> {
     /// `info` comes from `dl_iterate_phdr`, and its module stays loaded for `'a`.
     #[inline(always)]
     pub(super) unsafe fn new(info: &dl_phdr_info) -> Self {
-        // SAFETY: the loader gives the address and the number of the program headers.
-        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        Self { base: info.dlpi_addr as usize, name: info.dlpi_name, headers }
+        let headers = ptr::slice_from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into());
+        Self { base: info.dlpi_addr as usize, name: info.dlpi_name, headers, module: PhantomData }
     }
 
     pub fn read(self) -> Module<'a> {
@@ -47,13 +61,30 @@ impl<'a> Listed<'a> {
         from_below.any(|(at, _)| address < at.end)
     }
 
+    /// Whether it is one that every process has under us, and that has nothing to do with GPUs.
+    pub fn is_glibcs(self) -> bool {
+        let name = self.name().to_bytes();
+        name.ends_with(b"/libc.so.6")
+            || name.ends_with(b"/libdl.so.2")
+            || name.ends_with(b"/libpthread.so.0")
+            || name.ends_with(b"/ld-linux-x86-64.so.2")
+            || name == b"linux-vdso.so.1"
+    }
+
+    fn name(self) -> &'a CStr {
+        // SAFETY: the loader keeps that C string for as long as the module.
+        unsafe { CStr::from_ptr(self.name) }
+    }
+
     pub fn is_ours(self) -> bool {
         static IN_US: u8 = 0;
         self.holds(ptr::addr_of!(IN_US).addr())
     }
 
     fn segments(self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> + use<'a> {
-        self.headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
+        // SAFETY: the loader gave the address and the number of the program headers.
+        let headers: &'a [Elf64_Phdr] = unsafe { &*self.headers };
+        headers.iter().filter(move |header| header.p_type == kind).map(move |header| {
             let start = self.base.wrapping_add(header.p_vaddr as usize);
             (start..start + header.p_memsz as usize, header.p_flags)
         })
@@ -69,8 +100,7 @@ pub struct Module<'a> {
 
 impl<'a> Module<'a> {
     pub(super) fn name(&self) -> &'a CStr {
-        // SAFETY: the loader keeps that C string for as long as the module.
-        unsafe { CStr::from_ptr(self.listed.name) }
+        self.listed.name()
     }
 
     /// As the loader opened it. The program's own is empty.
@@ -162,7 +192,7 @@ pub(super) fn find_map<T>(
 }
 
 /// How many modules the loader has ever added and removed. They change whenever its list does.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Counts {
     pub added: u64,
     pub removed: u64,
@@ -186,22 +216,10 @@ pub fn frozen<T>(work: impl FnOnce(Counts) -> T) -> T {
     fork::postponed(|| locked(work))
 }
 
-/// # Safety
-/// Each module is used only while it stays loaded.
-pub(super) unsafe fn list<'a>() -> Vec<Listed<'a>> {
-    let mut modules = Vec::new();
-    find_map(0, |info| {
-        // SAFETY: the caller's promise.
-        modules.push(unsafe { Listed::new(info) });
-        None::<()>
-    });
-    modules
-}
-
 /// Calls `work` with all the modules, for a search that reads only some.
 pub(super) fn with_list<T>(work: impl FnOnce(&[Listed]) -> T) -> T {
     // SAFETY: the lock is held until `work` is done.
-    frozen(|_| work(&unsafe { list() }))
+    frozen(|counts| work(&unsafe { roll::current(counts) }))
 }
 
 /// Calls `work` with all the modules.

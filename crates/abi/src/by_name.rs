@@ -43,6 +43,12 @@ impl Function {
         matches!(byte, b'c' | b'h' | b'm' | b'_')
     }
 
+    /// The same for its first two bytes.
+    #[inline]
+    pub const fn may_have_initials(initials: [u8; 2]) -> bool {
+        matches!(&initials, b"cu" | b"hi" | b"mi" | b"__")
+    }
+
     /// The function that we export under `name`.
     #[inline]
     pub fn exported_as(name: &CStr) -> Option<Self> {
@@ -69,6 +75,9 @@ mod tests {
         for function in Function::exported() {
             assert_eq!(Function::exported_as(function.symbol()), Some(function));
             assert!(Function::may_start_with(function.name().as_bytes()[0]));
+            assert!(Function::may_have_initials(
+                *function.name().as_bytes().first_chunk().unwrap()
+            ));
         }
     }
 

@@ -2,8 +2,11 @@
 
 use super::{Evidence, Grade, Row};
 
-const ON_AMD: Evidence =
-    Evidence { vendor: "AMD", grade: Grade::Reproduced, seen_on: "HIP 5.7.1, 6.0.2, 6.1.0, 6.3.3, 6.4.3 and 7.2.4" };
+const ON_AMD: Evidence = Evidence {
+    vendor: "AMD",
+    grade: Grade::Reproduced,
+    seen_on: "HIP 5.7.1, 6.0.2, 6.1.0, 6.3.3, 6.4.3 and 7.2.4",
+};
 
 pub const SPELLING: Row = Row {
     name: "mask-spelling",
