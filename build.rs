@@ -11,7 +11,7 @@ const ABI: u32 = 0;
 /// instructions. A name that is missing here is only slower, and one that is not used is dropped.
 const COLD_IMPORTS: &str = "
     __cxa_atexit __xpg_strerror_r _exit _pthread_cleanup_pop _pthread_cleanup_push abort access
-    calloc clock_gettime clock_nanosleep close closedir dirfd dladdr1 dlerror dlinfo dlvsym dup2
+    calloc clock_gettime clock_nanosleep close closedir dirfd dladdr dladdr1 dlerror dlinfo dlvsym dup2
     free fstat64 getauxval getcwd getenv gethostname getpid kill lseek64 malloc memcmp memmem
     memmove memset mkdir mmap64 mprotect munmap on_exit open64 opendir pause pipe2 poll
     posix_memalign prctl pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize

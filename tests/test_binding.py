@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from harness import compiler, toy
-from harness.process import preload, run
+from harness.process import preload, run, variables
 
 
 def same_with_the_shim(command, on, answers, *more):
@@ -47,10 +47,54 @@ def test_the_caller_need_not_show_in_the_return_address(shim, reports, opening, 
     assert reports.one()["calls"] == {toy.FUNCTION: 3}
 
 
-def test_a_runtime_stays_for_as_long_as_a_user_that_does_not_link_it(shim):
-    script = "open-global:runtime open:bare close:runtime linked:bare close:bare loaded:runtime"
+@pytest.mark.parametrize("close", ["close", "close-unseen"])
+def test_a_runtime_stays_for_as_long_as_a_user_that_does_not_link_it(shim, close):
+    script = f"open-global:runtime open:bare {close}:runtime linked:bare close:bare loaded:runtime"
     command = toy.steps(script, runtime=toy.runtime(1), bare=toy.plugin())
     same_with_the_shim(command, shim.on(), "1, 0")
+
+
+def unlinked(piece):
+    return toy.SOURCES / "unlinked.c", f"-D{piece}"
+
+
+def test_holding_a_runtime_does_not_start_it_early(shim):
+    user = toy.library("libuser.so", "plugin.c", *unlinked("CLOSES_IN_CONSTRUCTOR"))
+    runtime = toy.runtime(1, flags=(*unlinked("NEEDS_SET_UP"), *compiler.link_to(user)))
+    same_with_the_shim(toy.steps("open:top linked:top", top=toy.plugin(runtime)), shim.on(), "1")
+
+
+def test_a_runtime_that_is_being_unloaded_is_not_held(shim):
+    plugin = toy.plugin(toy.runtime(1), flags=unlinked("LOOKS_UP_IN_DESTRUCTOR"))
+    script = "open-global:plugin linked:plugin close:plugin loaded:runtime " * 2
+    command = toy.steps(script, plugin=plugin, runtime=toy.runtime(1))
+    spoiled = variables(MALLOC_PERTURB_=165, GLIBC_TUNABLES="glibc.malloc.tcache_count=0")
+    same_with_the_shim(command, shim.on(), "1, 0, 1, 0", spoiled)
+
+
+def test_a_deep_binding_that_we_are_not_told_of_holds(shim):
+    plugin = toy.plugin(toy.runtime(2), flags=("-Wl,-z,lazy",))
+    command = toy.steps("open-deep-unseen:plugin linked:plugin", plugin=plugin)
+    same_with_the_shim(command, shim.on(), "2", preload(toy.runtime(1)))
+
+
+def test_a_failed_load_does_not_join_the_next_to_the_last(shim, tmp_path):
+    """The last module needs a library by the name that the next one's file has."""
+    needed = toy.plugin()
+    paths = {
+        "needed": needed,
+        "runtime": toy.runtime(1),
+        "last": toy.plugin(needed, toy.runtime(1)),
+    }
+    paths["broken"] = toy.library("libbroken.so", *unlinked("CANNOT_LOAD"))
+    paths["next"] = shutil.copy(toy.plugin(toy.runtime(2)), tmp_path / needed.name)
+    script = "open:runtime open-lazy:needed open:last fail-to-open:broken open:next linked:next"
+    same_with_the_shim(toy.steps(script, **paths), shim.on(), "2")
+
+
+@pytest.mark.parametrize("what", ["dlsym", "dlclose", "fork"])
+def test_a_thread_that_lists_the_libraries_holds_nothing_up(shim, what):
+    same_with_the_shim([toy.program("listing.c"), what, toy.runtime(1)], shim.on(), "")
 
 
 def test_a_lazy_module_gets_a_runtime_that_becomes_global_later(shim, reports):

@@ -161,6 +161,36 @@ def test_nvidias_tools_start_the_workload(check, library, machine, tmp_path):
     assert rows["cublas/ncu"] == "skip without gpushim too: exited with status 1"
 
 
+def test_a_tool_that_fails_at_its_own_exit_is_not_blamed_on_gpushim(
+    check, library, machine, tmp_path
+):
+    (tmp_path / "ncu").write_text('#!/bin/sh\nshift 2; "$@"; exit 9\n')
+    (tmp_path / "ncu").chmod(0o755)
+    path = variables(PATH=f"{tmp_path}:{os.environ['PATH']}")
+    status, rows, _ = check(library, ["dlopen", "cublas"], machine, path)
+    assert (status, having("skip without gpushim too", rows)) == (0, ["dlopen/ncu", "cublas/ncu"])
+
+
+def test_without_pytorch_its_checks_are_skipped(check, library, machine):
+    _, rows, _ = check(library, ["torch-lazy-call", "training"], machine)
+    assert set(rows.values()) == {"skip PyTorch is not installed"}
+
+
+def test_a_childs_control_characters_do_not_reach_the_terminal(library, machine, tmp_path):
+    (tmp_path / "torch.py").write_text('raise RuntimeError("\\x1b[2J")')
+    command = [
+        sys.executable,
+        ROOT / "scripts/gpu-check",
+        f"--library={library}",
+        "torch-lazy-call",
+    ]
+    output = run(
+        [*command, f"--output={tmp_path}/out"], machine, variables(PYTHONPATH=tmp_path)
+    ).stdout
+    assert "\\x1b[2J" in output
+    assert "\x1b" not in output
+
+
 def test_the_file_has_the_evidence_and_no_stray_variable(check, library, machine):
     mine = variables(HF_TOKEN="hunter2", GPUSHIM_MODE="off", CUDA_VISIBLE_DEVICES=1)
     status, _, record = check(library, ["dlopen"], machine, mine)

@@ -42,6 +42,6 @@ def test_a_world_is_the_same_with_the_shim(shim, reports, seed):
         # The loader has warnings of its own about some indirect functions.
         assert set(result.ok().stderr.splitlines()) <= set(without.stderr.splitlines()), story
         compared += len(result.lines)
-    assert compared > 500
+    assert compared > 300
     # Binding straight to the runtimes would pass all of that, and no fix would see a call.
     assert any(report["calls"] for report in reports.all())

@@ -1,5 +1,10 @@
 """A signal handler may fork, exit or jump, wherever in a GPU call it finds the thread."""
 
+import signal
+import subprocess
+import time
+from pathlib import Path
+
 import pytest
 
 from harness import host, toy
@@ -35,6 +40,24 @@ def test_it_ends_as_it_does_without_us(shim, reports, monkeypatch, mode, what, s
         assert (result.status, result.lines, result.stderr) == (status, output, "")
     if "report_dir" in MODES[mode]:
         assert reports.one()["state"] == "exited"
+
+
+@pytest.mark.parametrize("mode", ["default", "stateless"])
+def test_a_forked_child_needs_no_heap(shim, mode):
+    assert handlers("fork in malloc", shim.on(**MODES[mode])).ok().lines == ["as it was"]
+
+
+def test_a_line_that_waits_for_stderr_lets_signals_through(shim):
+    command, environ = [host.program("handlers"), "work for ever"], shim.on(log="trace").environ()
+    with subprocess.Popen(command, env=environ, stderr=subprocess.PIPE) as child:
+        # It never sleeps for another reason.
+        while ") R " in (state := Path(f"/proc/{child.pid}/stat").read_text()) or ") D " in state:
+            time.sleep(0.01)
+        child.terminate()
+        try:
+            assert child.wait(toy.DEADLOCK) == -signal.SIGTERM
+        finally:
+            child.kill()
 
 
 @pytest.mark.parametrize("what", ["time out", "time out, on its own stack"])

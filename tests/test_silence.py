@@ -47,6 +47,12 @@ def test_a_library_that_is_opened_late_counts_even_if_it_is_never_called(on):
     assert "mask-spelling" in line
 
 
+def test_a_line_that_a_child_inherits_keeps_its_level(on):
+    setup = on + variables(GPUSHIM_LOG="info", GPUSHIM_DEVICES="1")
+    assert "the device settings come to" in through_shells('"$0" work', setup).stderr
+    assert through_shells('GPUSHIM_LOG=warn "$0" work', setup).stderr == ""
+
+
 def test_rocr_counts_without_hip(on, tmp_path):
     rocr = preload(*amd.machine(tmp_path / "other", [amd.MI100]).preload)
     (line,) = said(run(["true"], on, rocr, variables(**TROUBLES["override removed"])).ok())

@@ -58,7 +58,8 @@ fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usiz
             // module that only the caller can see, so `RTLD_DEFAULT` finds the same from here.
             match unsafe { next::dlsym(handle, name) }? {
                 found if is_ours(found) && handle == libc::RTLD_DEFAULT => {
-                    behind_us(name).or_else(|| {
+                    let hold = |&target: &usize| holds::add_by_address(caller, target);
+                    behind_us(name).inspect(hold).or_else(|| {
                         scope::in_local_scope(name, caller).inspect(|_| next::forget_error())
                     })
                 }
@@ -72,9 +73,6 @@ fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usiz
             }
         };
         let Some(target) = target else { return Some(0) };
-        if handle == libc::RTLD_DEFAULT {
-            holds::add_by_address(caller, target);
-        }
         Some(if !is_vendors(target) && is_variable(target, name) {
             target
         } else {

@@ -12,6 +12,7 @@ use crate::host::{contain, fork};
 use crate::loader::modules::Module;
 use crate::loader::{arrivals, holds};
 use crate::system;
+use crate::vendor::Runtime;
 use crate::watch::copies;
 
 // The start-up code of every module calls this if anything defines it, after relocation and before
@@ -61,6 +62,7 @@ fn meet(address: usize) {
             }
         });
     }
+    holds::module_starting(address);
     if !has_settings {
         return arrivals::report_again();
     }
@@ -91,7 +93,10 @@ fn libc_has_started() -> bool {
 unsafe extern "C-unwind" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the handle is the caller's.
     let status = unsafe { holds::dlclose(handle) };
-    wiring::retire_unloaded();
+    // Only a `dlclose` that unloads something needs the loader's list, so we need it only then too.
+    if wiring::any_runtime() && contain(Runtime::any_has_gone) == Some(true) {
+        wiring::retire_unloaded();
+    }
     slots::empty();
     status
 }

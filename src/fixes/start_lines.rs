@@ -8,12 +8,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use gpushim_abi::Api;
 use gpushim_plan::printable;
 
-use crate::host::log::{self, warn};
+use crate::host::log::{self, Level, info, warn};
 use crate::host::{environment, held_lines, settings};
 use crate::loader::modules::{self, Module};
 
-/// A digest of the device variables, and then the lines about them, with tabs between.
+/// A digest of the device variables, and then the lines about them, with tabs between. A line that
+/// starts with [`ONLY_INFORMS`] is no warning.
 const VARIABLE: &str = "GPUSHIM_UNSAID";
+const ONLY_INFORMS: &str = "(info) ";
 
 /// Runs `start`, which is the work of our constructor.
 pub fn around(start: impl FnOnce()) {
@@ -56,13 +58,20 @@ fn inherit() {
     let mut parts = note.split('\t');
     // If a mask has been set since, the lines are about one that is gone.
     if parts.next() == Some(&digest()) {
-        parts.for_each(|line| warn!("{line}"));
+        parts.for_each(|line| match line.strip_prefix(ONLY_INFORMS) {
+            Some(line) => info!("{line}"),
+            None => warn!("{line}"),
+        });
     }
 }
 
-fn bequeath(lines: &[String]) {
+fn bequeath(lines: &[(Level, String)]) {
     if !lines.is_empty() {
-        let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
+        let mark = |level: &Level| if *level == Level::Warn { "" } else { ONLY_INFORMS };
+        let lines: Vec<_> = lines
+            .iter()
+            .map(|(level, line)| format!("{}{}", mark(level), printable(line)))
+            .collect();
         environment::set(VARIABLE, &format!("{}\t{}", digest(), lines.join("\t")));
     }
 }

@@ -37,6 +37,26 @@ pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+static WAITING_FOR_LOADER: AtomicUsize = AtomicUsize::new(0);
+
+/// This thread waits for the loader's list lock until it is dropped. Whoever has that lock may be
+/// the thread that forks, or be waiting for it, so after a second a fork goes on without this one.
+pub struct WaitingForLoader(());
+
+impl WaitingForLoader {
+    pub fn now() -> Self {
+        WAITING_FOR_LOADER.fetch_add(1, Relaxed);
+        Self(())
+    }
+}
+
+impl Drop for WaitingForLoader {
+    fn drop(&mut self) {
+        // A forked child has begun again from zero.
+        _ = WAITING_FOR_LOADER.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+    }
+}
+
 /// Runs `task` once this thread is in no section, which may be now. Only one task can wait.
 pub(super) fn outside_sections(task: fn()) {
     if IS_IN_SECTION.get() { AFTERWARDS.set(Some(task)) } else { task() }
@@ -85,9 +105,13 @@ fn wait_for_sections() {
     while GATE.fetch_or(FORKING, Acquire) & FORKING != 0 {
         nap();
     }
-    // A long wait for our own sections is no stall, so that flag is cleared.
-    let drained = |gate| (gate < SECTION).then_some(FORKING);
-    while GATE.fetch_update(Acquire, Relaxed, drained).is_err() {
+    for naps in 0.. {
+        let excused = if naps < NAPS_UNTIL_STALLED { 0 } else { WAITING_FOR_LOADER.load(Relaxed) };
+        // A long wait for our own sections is no stall, so that flag is cleared.
+        let drained = |gate| (gate / SECTION <= excused).then_some(gate & !STALLED);
+        if GATE.fetch_update(Acquire, Relaxed, drained).is_ok() {
+            break;
+        }
         nap();
     }
 }
@@ -122,6 +146,7 @@ fn register_handlers() {
     }
     extern "C" fn in_child() {
         let _blocked = Blocked::interruptions();
+        WAITING_FOR_LOADER.store(0, Relaxed);
         leave(|| GATE.store(0, Release));
     }
 

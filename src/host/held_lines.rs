@@ -6,9 +6,11 @@ use std::cell::Cell;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use gpushim_plan::settings::Level;
+
 use super::fork::Shared;
 
-static LINES: Shared<Vec<String>> = Shared::new(Vec::new());
+static LINES: Shared<Vec<(Level, String)>> = Shared::new(Vec::new());
 static ANY: AtomicBool = AtomicBool::new(false);
 static IS_GPU_PROCESS: AtomicBool = AtomicBool::new(false);
 
@@ -34,25 +36,25 @@ pub fn any() -> bool {
 }
 
 /// Those that are held now, oldest first. Allocates nothing if there is none.
-pub fn all() -> Vec<String> {
+pub fn all() -> Vec<(Level, String)> {
     if any() { LINES.with(|lines| lines.clone()) } else { Vec::new() }
 }
 
 /// Returns whether `message` has been kept for later.
-pub(super) fn hold(message: &str) -> bool {
+pub(super) fn hold(level: Level, message: &str) -> bool {
     IS_HOLDING.get()
         && LINES.with(|lines| {
             ANY.store(true, SeqCst);
             let is_held = !IS_GPU_PROCESS.load(SeqCst);
-            if is_held && !lines.iter().any(|line| line == message) {
-                lines.push(message.to_owned());
+            if is_held && !lines.iter().any(|(_, line)| line == message) {
+                lines.push((level, message.to_owned()));
             }
             is_held
         })
 }
 
 /// Gives them up, and holds none from now on.
-pub(super) fn release() -> Vec<String> {
+pub(super) fn release() -> Vec<(Level, String)> {
     IS_GPU_PROCESS.store(true, SeqCst);
     if ANY.swap(false, SeqCst) { LINES.with(mem::take) } else { Vec::new() }
 }

@@ -24,7 +24,7 @@ use super::{environment, fork, held_lines, keep, settings, signals};
 macro_rules! log {
     ($level:expr, $($message:tt)+) => {
         if $crate::host::log::shows($level) {
-            $crate::host::log::print(format_args!($($message)+));
+            $crate::host::log::print($level, format_args!($($message)+));
         }
     };
 }
@@ -64,11 +64,11 @@ thread_local! {
 }
 
 #[cold]
-pub fn print(message: fmt::Arguments) {
+pub fn print(level: Level, message: fmt::Arguments) {
     let _errno = SavedErrno::now();
     fork::postponed(|| {
         let message = message.to_string();
-        if !held_lines::hold(&message) {
+        if !held_lines::hold(level, &message) {
             // Only a GPU's doings give us anything else to say.
             gpu_in_use();
             post(&message);
@@ -78,7 +78,7 @@ pub fn print(message: fmt::Arguments) {
 
 /// Says what has been [held back](held_lines).
 pub fn gpu_in_use() {
-    fork::postponed(|| held_lines::release().iter().for_each(|message| post(message)));
+    fork::postponed(|| held_lines::release().iter().for_each(|(_, message)| post(message)));
 }
 
 fn post(message: &str) {
@@ -91,8 +91,7 @@ fn send() {
     let _errno = SavedErrno::now();
     let lines = ManuallyDrop::into_inner(OUTBOX.take());
     for line in lines.split_inclusive('\n').filter(|line| !tell_listener(line)) {
-        let _blocked = Blocked::interruptions();
-        write(line.to_owned());
+        write(line);
     }
     let _blocked = Blocked::interruptions();
     drop(lines);
@@ -110,18 +109,27 @@ fn tell_listener(line: &str) -> bool {
     })
 }
 
-fn write(mut text: String) {
+fn write(line: &str) {
     static FILE_FAILED: AtomicBool = AtomicBool::new(false);
 
     if let Some(pattern) = &settings().log_file.0 {
+        let blocked = Blocked::interruptions();
         let identity = environment::identity();
         let path = identity.expand(pattern);
-        let Err(error) = signals::harmlessly(|| append(&path, &text)) else { return };
-        if !FILE_FAILED.swap(true, Relaxed) {
-            let why = format_args!("cannot write to {}: {error}. Using stderr", path.display());
-            text.insert_str(0, &identity.line(why));
+        let Err(error) = signals::harmlessly(|| append(&path, line)) else { return };
+        let why = format_args!("cannot write to {}: {error}. Using stderr", path.display());
+        let complaint =
+            (!FILE_FAILED.swap(true, Relaxed)).then(|| keep(identity.line(why).into_boxed_str()));
+        drop((identity, path, blocked));
+        if let Some(complaint) = complaint {
+            write_to_stderr(complaint);
         }
     }
+    write_to_stderr(line);
+}
+
+/// This may wait for a reader, as the program's own output would, so signals must get through.
+fn write_to_stderr(text: &str) {
     // SAFETY: the descriptor is only borrowed, and a closed one gives an error.
     let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
     // With stderr gone too, there is nobody left to tell.

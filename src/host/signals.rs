@@ -1,7 +1,7 @@
 //! Keeps our own doings from sending the program a signal, or taking one of its own.
 
 use std::ffi::{CStr, c_void};
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::{io, ptr};
 
 use libc::{c_int, sigset_t};
@@ -43,16 +43,36 @@ impl Drop for Blocked {
     }
 }
 
-/// Starts a detached thread that takes none of the program's signals.
+/// A thread's set of blocked signals.
+#[derive(Clone, Copy)]
+pub struct Mask(sigset_t);
+
+impl Mask {
+    pub fn of_this_thread() -> Self {
+        Self(Blocked::all().0)
+    }
+
+    pub fn give_to_this_thread(self) {
+        drop(Blocked(self.0));
+    }
+}
+
+/// Starts a detached thread that takes none of the program's signals, and runs `body` on it.
 ///
 /// `std::thread` calls `dlsym` and registers thread-local destructors. Both wait for the loader's
 /// lock, which a constructor that waits for this thread may hold, and the first clears `dlerror`.
-pub fn spawn_deaf(name: &CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> io::Result<()> {
+pub fn spawn_without_signals(name: &CStr, body: fn()) -> io::Result<()> {
+    extern "C" fn run(body: *mut c_void) -> *mut c_void {
+        // SAFETY: that is the function that was passed below.
+        unsafe { mem::transmute::<*mut c_void, fn()>(body)() };
+        ptr::null_mut()
+    }
+
     let _inherited = Blocked::all();
-    let mut thread = 0;
-    // SAFETY: `body` gets no data, and the thread's id is valid until it is detached.
+    let (mut thread, body) = (0, body as *mut c_void);
+    // SAFETY: `run` takes its argument for what it is, and the id is valid until it is detached.
     unsafe {
-        match libc::pthread_create(&mut thread, ptr::null(), body, ptr::null_mut()) {
+        match libc::pthread_create(&mut thread, ptr::null(), run, body) {
             0 => {}
             error => return Err(io::Error::from_raw_os_error(error)),
         }

@@ -9,10 +9,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{io, ptr};
 
-use super::{fork, signals};
+use super::fork::{self, Shared};
+use super::signals::{self, Mask};
 
 /// How many of the program's living threads have called [`enlist`].
 static CLIENTS: AtomicUsize = AtomicUsize::new(0);
+
+static LAST_CLIENTS_MASK: Shared<Option<Mask>> = Shared::new(None);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -44,6 +47,8 @@ pub fn enlist() {
 fn create_key() -> Option<libc::pthread_key_t> {
     extern "C" fn client_ending(_: *mut c_void) {
         KIND.set(Kind::Unknown);
+        let mask = Mask::of_this_thread();
+        LAST_CLIENTS_MASK.with(|last| *last = Some(mask));
         CLIENTS.fetch_sub(1, SeqCst);
     }
     extern "C" fn in_child() {
@@ -61,13 +66,13 @@ fn create_key() -> Option<libc::pthread_key_t> {
 /// A thread of ours that ends when no client is left, and can be started again.
 pub struct Background {
     name: &'static CStr,
-    /// It loops while [`Self::goes_on`].
-    body: extern "C" fn(*mut c_void) -> *mut c_void,
+    /// It loops while [`Self::goes_on`], and then calls [`Self::end`].
+    body: fn(),
     is_running: AtomicBool,
 }
 
 impl Background {
-    pub const fn new(name: &'static CStr, body: extern "C" fn(*mut c_void) -> *mut c_void) -> Self {
+    pub const fn new(name: &'static CStr, body: fn()) -> Self {
         Self { name, body, is_running: AtomicBool::new(false) }
     }
 
@@ -77,7 +82,7 @@ impl Background {
         if self.is_running.swap(true, SeqCst) {
             return Ok(());
         }
-        signals::spawn_deaf(self.name, self.body).inspect_err(|_| self.forget())
+        signals::spawn_without_signals(self.name, self.body).inspect_err(|_| self.forget())
     }
 
     /// Asked by the thread itself, which must end soon after a no.
@@ -91,6 +96,12 @@ impl Background {
         // If it is the last thread, it will run the program's exit handlers.
         KIND.set(if goes_on { Kind::Ours } else { Kind::Unknown });
         goes_on
+    }
+
+    /// The last thing that the thread does. If it turns out to be the process's last, the program's
+    /// exit handlers run on it, and they need the program's signals.
+    pub fn end(&self) {
+        LAST_CLIENTS_MASK.with(|last| *last).inspect(|mask| mask.give_to_this_thread());
     }
 
     /// Notes that it is not running, as in a forked child.

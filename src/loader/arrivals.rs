@@ -3,6 +3,7 @@
 //! This runs for every module of every process, so it reads only new modules. Until something has
 //! been bound, it allocates nothing.
 
+use std::ffi::c_char;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -13,6 +14,9 @@ use super::{next, roll};
 static REPORTED: AtomicU64 = AtomicU64::new(0);
 /// Where that load begins in the list. Its other modules will start next.
 static LATEST_LOAD: AtomicUsize = AtomicUsize::new(0);
+
+/// How many modules there were at the first report: the program's own, if our hooks are in use.
+static AT_FIRST_REPORT: AtomicUsize = AtomicUsize::new(0);
 
 /// The modules from number `first` on. They are all that have come since the last report, and after
 /// a failed `dlopen`, which the loader counts too, a few older ones.
@@ -48,6 +52,7 @@ pub fn starting<T: Default>(
             if let Some((examined, starting)) = found {
                 REPORTED.store(counts.added, Relaxed);
                 LATEST_LOAD.store(first, Relaxed);
+                _ = AT_FIRST_REPORT.compare_exchange(0, index, Relaxed, Relaxed);
                 return Some((examined, any_wanted.then_some(Arrivals { first, starting })));
             }
         }
@@ -65,6 +70,12 @@ fn read(listed: Listed) -> Option<Module> {
 /// Whether any module has been seen to start.
 pub fn any_reported() -> bool {
     REPORTED.load(Relaxed) != 0
+}
+
+/// Whether the module whose name the loader keeps at `name` came with the program.
+pub(super) fn came_with_program(name: *const c_char) -> bool {
+    // SAFETY: what came with the program is never unloaded.
+    unsafe { next::is_among_first(AT_FIRST_REPORT.load(Relaxed), name) }
 }
 
 /// Has all the modules reported again when the next one starts.

@@ -9,7 +9,7 @@ use super::modules::{self, Module};
 use crate::host::SavedErrno;
 
 /// Addresses in a module, and words there that another file is unlikely to have in the same place.
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Landmark(Vec<(usize, u32)>);
 
 impl Landmark {

@@ -20,20 +20,20 @@ thread_local! {
     static OPENED_PLAINLY: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
-/// Notes a `dlopen`. With `RTLD_DEEPBIND` the local scope is searched first, and the library's own
-/// loads pass us by. So from the first such load on, any that we were not told of may be another.
+/// Notes a `dlopen`. With `RTLD_DEEPBIND` the local scope is searched first. A load that we were not
+/// told of may be such a one: `dlmopen` and a deep-bound library's own `dlopen` pass us by.
 ///
 /// # Safety
 /// `name` is null or a C string.
 #[inline]
 pub unsafe fn note_opening(name: *const c_char, flags: c_int) {
     let is_deep = flags & libc::RTLD_DEEPBIND != 0;
-    if is_deep || any_deep_binding() {
+    if is_deep {
         ANY_DEEP_BINDING.store(true, Relaxed);
-        // SAFETY: the caller's promise.
-        let name = (!is_deep && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
-        OPENED_PLAINLY.set(name.map(fingerprint));
     }
+    // SAFETY: the caller's promise.
+    let name = (!is_deep && !name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    OPENED_PLAINLY.set(name.map(fingerprint));
 }
 
 /// Whether some library's `dlopen` and `dlclose` may be passing us by.
@@ -53,6 +53,8 @@ pub struct Load<'m, 'a> {
     older: Needs<'m, 'a>,
     start_up: &'m StartUp<'a>,
     local: Vec<Module<'a>>,
+    /// False for an earlier load, which we did not see start.
+    is_starting: bool,
     /// Whether a name for which we find no definition surely has none, and no module has yet been
     /// told otherwise.
     pub is_certain: bool,
@@ -97,13 +99,15 @@ pub unsafe fn each(arrivals: Arrivals, mut visit: impl FnMut(&Load)) {
         let closure = (first >= count).then(|| Needs(list).of_new_root(first));
         let end = closure.as_ref().map_or(count, |closure| closure.end());
         let local = closure.iter().flat_map(|closure| &closure.modules);
+        let is_starting = (first..end).contains(&arrivals.starting);
         visit(&Load {
+            is_starting,
             members: &list[first..end],
             older: Needs(&list[..first]),
             start_up,
             local: local.map(|&index| list[index].read()).collect(),
             is_certain: knows_global_scope
-                && (first..end).contains(&arrivals.starting)
+                && is_starting
                 && closure.is_none_or(|closure| closure.is_complete),
         });
         first = end;
@@ -124,6 +128,12 @@ impl<'a> Load<'_, 'a> {
         self.members.iter().map(|module| module.read())
     }
 
+    /// Whether the constructors of `module` have yet to run.
+    pub fn is_about_to_start(&self, module: &Module) -> bool {
+        let start = module.extent().start;
+        self.is_starting && self.members.iter().any(|member| member.holds(start))
+    }
+
     /// Where a reference that the loader has bound to our export would have led without us.
     pub fn behind_us(&self, name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
         first_in(&self.start_up.modules[self.start_up.us..], name, version)
@@ -139,11 +149,10 @@ impl<'a> Load<'_, 'a> {
             return None;
         }
         let found = self.behind_us(name, version)?;
-        let may_be_deep = any_deep_binding()
-            && self
-                .local
-                .first()
-                .is_some_and(|root| OPENED_PLAINLY.get() != Some(fingerprint(root.name())));
+        let may_be_deep = self
+            .local
+            .first()
+            .is_some_and(|root| OPENED_PLAINLY.get() != Some(fingerprint(root.name())));
         let is_so_in_either_order = || match first_in(&self.local, name, version) {
             Some(own) => own.definition.address == found.definition.address,
             None => self.is_certain,

@@ -114,15 +114,6 @@ impl<'a> Module<'a> {
         self.dynamic.definition(name).map(|definition| definition.address)
     }
 
-    /// What `dlsym` would find here, which may be a variable.
-    ///
-    /// # Safety
-    /// The module has been relocated.
-    pub unsafe fn symbol(&self, name: &CStr) -> Option<usize> {
-        // SAFETY: the caller's promise.
-        self.dynamic.matching(name, None).map(|found| unsafe { found.resolved() })
-    }
-
     /// The addresses and flags of each segment of a type.
     pub fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> + use<'a> {
         self.listed.segments(kind)
@@ -176,7 +167,9 @@ pub(super) fn find_map<T>(
     }
 
     let mut outcome = None;
+    let mut waiting = Some(fork::WaitingForLoader::now());
     let step = &mut |info: &dl_phdr_info| {
+        waiting = None;
         // A panic must not skip the loader's unlocking.
         outcome = panic::catch_unwind(AssertUnwindSafe(|| visit(info))).transpose();
         outcome.is_some()

@@ -1,6 +1,7 @@
 //! Which modules need which, as their `DT_NEEDED` tags say.
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::Listed;
@@ -61,10 +62,30 @@ impl Needs<'_, '_> {
         self.closure(vec![root], 0).modules
     }
 
+    /// The scopes that `module` has joined since: those of later libraries that need it.
+    pub fn later_scopes(self, module: usize) -> impl Iterator<Item = Vec<usize>> {
+        let mut users = if module < self.start_up_count() { Vec::new() } else { vec![module] };
+        for index in 0.. {
+            let Some(&used) = users.get(index) else { break };
+            let new: Vec<_> = self.users(used).filter(|user| !users.contains(user)).collect();
+            users.extend(new);
+        }
+        users.sort_unstable();
+        users.into_iter().map(move |root| self.closure(vec![root], 0).modules)
+    }
+
     fn first_user(self, module: usize) -> Option<usize> {
+        self.users_among(0..module, module).next()
+    }
+
+    fn users(self, module: usize) -> impl Iterator<Item = usize> {
+        self.users_among(0..self.0.len(), module)
+    }
+
+    fn users_among(self, range: Range<usize>, module: usize) -> impl Iterator<Item = usize> {
         let used = self.0[module].read();
-        let means_it = |name| used.answers_to(name) && self.named(name, 0) == Some(module);
-        (0..module).find(|&user| self.0[user].read().dynamic.needed().any(means_it))
+        let means_it = move |name| used.answers_to(name) && self.named(name, 0) == Some(module);
+        range.filter(move |&user| self.0[user].read().dynamic.needed().any(means_it))
     }
 
     /// Breadth first. Each name is looked for once, from module `start` on and then before it.
@@ -88,6 +109,12 @@ impl Needs<'_, '_> {
     }
 
     fn named(self, name: &CStr, start: usize) -> Option<usize> {
-        (start..self.0.len()).chain(0..start).find(|&at| self.0[at].read().answers_to(name))
+        let module = |at: usize| self.0[at].read();
+        let has_soname = |&at: &usize| module(at).dynamic.soname() == Some(name);
+        let found =
+            (start..self.0.len()).chain(0..start).find(|&at| module(at).answers_to(name))?;
+        // A file's name counts only if no older module has that soname, which the loader would take.
+        let may_be_outranked = start > 0 && found >= start && !has_soname(&found);
+        may_be_outranked.then(|| (0..start).find(has_soname)).flatten().or(Some(found))
     }
 }

@@ -13,7 +13,7 @@ use super::elf::{Dynamic, Tag};
 #[repr(C)]
 struct LinkMap {
     base: usize,
-    _name: *const c_char,
+    name: *const c_char,
     tags: *const Tag,
     next: *const LinkMap,
 }
@@ -57,6 +57,15 @@ unsafe fn link_maps<'a>() -> impl Iterator<Item = &'a LinkMap> {
 pub(super) unsafe fn count_modules() -> usize {
     // SAFETY: no module is removed under that lock.
     unsafe { link_maps() }.count()
+}
+
+/// Whether the module whose name the loader keeps at `name` is among its first `count`.
+///
+/// # Safety
+/// Those modules are never unloaded.
+pub(super) unsafe fn is_among_first(count: usize, name: *const c_char) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { link_maps() }.take(count).any(|map| map.name == name)
 }
 
 pub fn our_dynamic_section() -> usize {

@@ -34,13 +34,19 @@ pub fn bind(name: &CStr, marker: &CStr, caller: usize) -> Option<Binding> {
     Some(binding)
 }
 
-/// The definition of `name` among the libraries that were opened together with `caller`'s module.
+/// The definition of `name` among the libraries that were opened together with `caller`'s module,
+/// or else with a later library that needs that module.
 pub fn in_local_scope(name: &CStr, caller: usize) -> Option<usize> {
     modules::with_list(|modules| {
-        let local = Needs(modules).local_scope(Needs(modules).holding(caller)?);
-        let others = local.into_iter().map(|index| modules[index]).filter(|m| !m.is_ours());
-        // SAFETY: the caller is running, so all that was loaded with it has been relocated.
-        others.into_iter().find_map(|module| unsafe { module.read().symbol(name) })
+        let (needs, caller) = (Needs(modules), Needs(modules).holding(caller)?);
+        let search = |scope: Vec<usize>| {
+            let others = scope.into_iter().map(|index| modules[index]).filter(|m| !m.is_ours());
+            others.map(|module| module.read()).find_map(|m| m.dynamic.matching(name, None))
+        };
+        let found = search(needs.local_scope(caller));
+        let found = found.or_else(|| needs.later_scopes(caller).find_map(search))?;
+        // SAFETY: the loader would resolve it too, for a look-up by this caller.
+        Some(unsafe { found.resolved() })
     })
 }
 

@@ -115,7 +115,8 @@ fn explain(function: Function, first: &FirstUse) {
 
 fn rearm_after_forks() {
     extern "C" fn in_child() {
-        contain(|| Runtime::all().into_iter().for_each(Runtime::arm));
+        // A signal handler may have forked in the middle of a `malloc`.
+        contain(|| Runtime::each_loaded(Runtime::arm));
     }
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     if !REGISTERED.swap(true, Relaxed) {

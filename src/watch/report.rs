@@ -1,6 +1,5 @@
 //! Keeps this process's JSON file up to date, from its first use of a GPU to its exit.
 
-use std::ffi::c_void;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -107,8 +106,8 @@ fn begin_now() -> bool {
     true
 }
 
-extern "C" fn keep_writing(_: *mut c_void) -> *mut c_void {
-    let Some(writer) = Writer::own() else { return std::ptr::null_mut() };
+fn keep_writing() {
+    let Some(writer) = Writer::own() else { return };
     while THREAD.goes_on() {
         let seen = writer.asked.load(Acquire);
         contain(|| writer.write());
@@ -117,7 +116,7 @@ extern "C" fn keep_writing(_: *mut c_void) -> *mut c_void {
     // If the program has other threads, the next call of one of them brings this one back.
     BEGUN.store(false, Relaxed);
     contain(|| writer.write());
-    std::ptr::null_mut()
+    THREAD.end();
 }
 
 impl Writer {

@@ -5,19 +5,22 @@ use std::ffi::CStr;
 use gpushim_abi::Function;
 use gpushim_abi::types::Kind;
 
-use crate::host::log;
+use crate::host::log::{self, Level};
 use crate::vendor::Call;
 
 /// A `nested` call is one that the vendor made while it served another, and is indented.
 pub(super) fn print(call: &Call, result: usize, nested: bool) {
     let function = call.route().function;
-    log::print(format_args!(
-        "{}{}({}) = {}",
-        if nested { "  " } else { "" },
-        function.name(),
-        arguments(function, |index| call.word(index), call.text()),
-        value(function.declaration().result, [result, 0]),
-    ));
+    log::print(
+        Level::Trace,
+        format_args!(
+            "{}{}({}) = {}",
+            if nested { "  " } else { "" },
+            function.name(),
+            arguments(function, |index| call.word(index), call.text()),
+            value(function.declaration().result, [result, 0]),
+        ),
+    );
 }
 
 /// `text` is what the first argument points at, if that is a string and safe to read.

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import fixes, questions, workloads
-from .outcome import Outcome, Verdict
+from .outcome import Outcome, Verdict, printable
 from .probes import Options
 from .runner import Mode, OutOfTime, Runner
 
@@ -79,7 +79,7 @@ def survey(runner: Runner, record: dict[str, Any]) -> str | None:
         return "gpushim is in every process here, so there is nothing to compare it with"
     record["machine"] = answer.value
     runner.options = replace(runner.options, runtime=answer.value["runtime"])
-    print("{gpu}, {runtime}, PyTorch {torch}".format(**answer.value), flush=True)
+    print(printable("{gpu}, {runtime}, PyTorch {torch}".format(**answer.value)), flush=True)
     return None
 
 

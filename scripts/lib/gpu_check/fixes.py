@@ -19,6 +19,8 @@ def blas_maps(runner: Runner) -> tuple[Verdict, str]:
 
 def _judge(runner: Runner, probe: str, **variables: str) -> tuple[Verdict, str]:
     control = runner.ask(probe, Mode.ALONE, **variables)
+    if control.skip:
+        return Verdict.SKIP, control.skip
     if control.error:
         return Verdict.UNDECIDED, f"without gpushim: {control.error}"
     cured = runner.ask(probe, Mode.DEFAULTS, **variables)

@@ -4,6 +4,11 @@ from dataclasses import dataclass
 from enum import Enum
 
 
+def printable(text: str) -> str:
+    """What a child said must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
 class Verdict(str, Enum):
     PASS = "pass"
     FAIL = "FAIL"
@@ -22,4 +27,4 @@ class Outcome:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.verdict.value:10}{self.check:26}{self.text}"
+        return f"{self.verdict.value:10}{self.check:26}{printable(self.text)}"

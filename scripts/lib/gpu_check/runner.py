@@ -149,7 +149,7 @@ def _is_output(line: str) -> bool:
 
 
 def _parse(lines: list[str], failure: str | None, asked: int) -> list[Answer]:
-    """At least one answer. A failure is that of the probe that was running, or else of the last."""
+    """At least one answer. A failure is that of the probe that was running, or else of them all."""
     answers: list[Answer] = []
     said: list[str] = []
     for line in lines:
@@ -165,5 +165,6 @@ def _parse(lines: list[str], failure: str | None, asked: int) -> list[Answer]:
     if len(answers) < asked:
         answers.append(Answer(error=failure or "ended without an answer"))
     elif failure:
-        answers[-1].error = f"{failure}, as the process ended"
+        for answer in answers:
+            answer.error = f"{failure}, as the process ended"
     return answers

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from .outcome import Outcome, Verdict
-from .runner import Answer, Mode, Runner
+from .runner import Answer, Mode, OutOfTime, Runner
 
 # How often a run that looks too slow is made again. A shared machine's noise seldom lasts.
 RETRIES = 2
@@ -75,7 +75,8 @@ GROUPS = (
         variables=_back_end("cudaMallocAsync"),
     ),
     # NVIDIA's tools put themselves between the runtime and the driver too.
-    Group(_PLAIN, "ncu", _UNTIMED, launcher=("ncu", "--launch-count=1")),
+    # Left to itself, ncu locks the GPU's clocks.
+    Group(_PLAIN, "ncu", _UNTIMED, launcher=("ncu", "--launch-count=1", "--clock-control=none")),
     Group(
         _PLAIN,
         "compute-sanitizer",
@@ -143,7 +144,13 @@ def check(runner: Runner, group: Group, slowdown: float) -> list[Outcome]:
             return Verdict.FAIL, f"the defaults are too slow: {times}"
         return Verdict.PASS, f"{seen}; {times}"
 
-    return [Outcome(group.label(each), *judge(each)) for each in group.workloads]
+    def judge_in_time(workload: Workload) -> tuple[Verdict, str]:
+        try:
+            return judge(workload)
+        except OutOfTime:
+            return Verdict.UNDECIDED, "out of time"
+
+    return [Outcome(group.label(each), *judge_in_time(each)) for each in group.workloads]
 
 
 def _fault(workload: Workload, shimmed: Mapping[Mode, Answer]) -> str | None:

@@ -1,7 +1,7 @@
 //! The thread that times the calls in flight, and what it does about one that lasts too long.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_int};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{process, thread};
@@ -68,9 +68,9 @@ pub(super) fn start() {
     }
 }
 
-extern "C" fn watching(_: *mut c_void) -> *mut c_void {
+fn watching() {
     contain(|| limit().map(watch));
-    std::ptr::null_mut()
+    THREAD.end();
 }
 
 pub(super) fn reset_in_child() {
@@ -146,14 +146,14 @@ fn describe(stuck: &Timed, timings: &Timings) -> Option<Hang> {
 /// If the user wants a hang to end the process, it ends soon, whatever becomes of this thread.
 fn set_deadline() {
     static IS_SET: AtomicBool = AtomicBool::new(false);
-    extern "C" fn ending_regardless(_: *mut c_void) -> *mut c_void {
+    fn ending_regardless() {
         thread::sleep(TIME_TO_REPORT);
         end()
     }
 
     let is_wanted = settings().on_hang != OnHang::Report && settings().mode != Mode::DryRun;
     if is_wanted && !IS_SET.swap(true, Relaxed) {
-        _ = signals::spawn_deaf(c"gpushim-end", ending_regardless);
+        _ = signals::spawn_without_signals(c"gpushim-end", ending_regardless);
     }
 }
 

@@ -86,6 +86,14 @@ int main(int, char **arguments) {
         is_in_malloc = 1;
         ring();
     }
+    if (!strcmp(what, "fork in malloc")) {
+        signal(SIGALRM, by_forking);
+        is_in_malloc = 1, interruptions = INTERRUPTIONS;
+        ring();
+        is_in_malloc = 0;
+    }
+    while (!strcmp(what, "work for ever"))
+        work();
     if (!strncmp(what, "time out", 8)) {
         time_a_call_out(strstr(what, "own stack") ? SA_ONSTACK : 0);
         strstr(what, "then hang") ? (void)cudaStreamSynchronize(linger) : linger();

@@ -1,6 +1,7 @@
 // `main` ends with pthread_exit, so the process lasts as long as its threads do.
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,11 @@ static void leave(void) { pthread_exit(NULL); }
 
 static void linger(void) { usleep(900 * 1000); }
 
-static void say_goodbye(void) { puts("exit handlers ran"); }
+static void say_goodbye(void) {
+    sigset_t blocked;
+    pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+    puts(sigismember(&blocked, SIGTERM) ? "signals are blocked" : "exit handlers ran");
+}
 
 static void *call_much_later(void *) {
     sleep(3);

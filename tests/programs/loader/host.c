@@ -78,6 +78,12 @@ static void step(const char *verb, const char *path) {
         load(path, RTLD_GLOBAL);
     else if (IS("open-deep"))
         load(path, RTLD_DEEPBIND);
+    else if (IS("open-deep-unseen"))
+        assert(dlmopen(LM_ID_BASE, path, RTLD_LAZY | RTLD_DEEPBIND));
+    else if (IS("fail-to-open"))
+        assert(!dlopen(path, RTLD_NOW));
+    else if (IS("close-unseen"))
+        ((int (*)(void *))dlsym(load("libdl.so.2", 0), "dlclose"))(handle_of(path));
     else if (IS("close"))
         dlclose(handle_of(path));
     else if (IS("loaded"))

@@ -22,7 +22,9 @@ pub enum Detail {
     Presence,
     /// The kernel's files alone.
     Kernel,
-    /// NVML too, if those files leave in doubt which GPUs there are.
+    /// NVML too, if those files leave in doubt how many GPUs there are.
+    Count,
+    /// NVML too, if they leave in doubt which ones.
     Identities,
     /// NVML whenever there is an NVIDIA GPU.
     Specs,

@@ -3,7 +3,7 @@
 //! Applying a setting twice would swap `1,0` back, or overrule the mask that a launcher gave its
 //! worker. So whoever applies them leaves a note in the environment: `devices;order;hip`.
 
-use super::{APPLIED, Architecture, Detail, Edit, Variables};
+use super::{APPLIED, Architecture, CUDA_MASK, Detail, Edit, Variables};
 use crate::Version;
 use crate::settings::{DeviceOrder, Devices, Mode, Selector, Settings};
 
@@ -44,8 +44,15 @@ impl<'a> Request<'a> {
         self.order != DeviceOrder::Vendor || self.devices.selectors().iter().any(is_name)
     }
 
-    pub fn detail(&self) -> Detail {
-        if self.needs_specs() { Detail::Specs } else { Detail::Identities }
+    pub fn detail(&self, variables: &Variables) -> Detail {
+        let has_names = |mask: &str| mask.contains(char::is_alphabetic);
+        if self.needs_specs() {
+            Detail::Specs
+        } else if self.needs_identities() || variables.get(CUDA_MASK).is_some_and(has_names) {
+            Detail::Identities
+        } else {
+            Detail::Count
+        }
     }
 }
 

@@ -31,7 +31,9 @@ impl Start {
         };
         let may_act = |&fix: &Fix| settings.allows(fix) && repairs::suspects(fix, variables);
         let for_repairs = repairs::FIXES.into_iter().filter(may_act).map(detail).max();
-        Request::pending(settings, variables).map(|request| request.detail()).or(for_repairs)
+        Request::pending(settings, variables)
+            .map(|request| request.detail(variables))
+            .or(for_repairs)
     }
 
     /// The plan. `machine` is an error that names a file if it could not be read.

@@ -1,6 +1,6 @@
 """Takes `Options` as JSON, and probes as `module.function`. Answers each, until one fails."""
 
-import importlib
+import importlib.util
 import json
 import sys
 import traceback
@@ -16,6 +16,8 @@ def calls() -> Counter[str]:
 
 def answer(probe: str, options: Options) -> dict[str, Any]:
     module, function = probe.split(".")
+    if module.startswith("torch_") and not importlib.util.find_spec("torch"):
+        return {"skip": "PyTorch is not installed"}
     try:
         run = getattr(importlib.import_module(f".{module}", __package__), function)
         before = calls()
