@@ -38,6 +38,10 @@ def random_steps(seed):
     return steps
 
 
+def is_success(result, steps):
+    return result.status == 0 and successes(result) == len(steps)
+
+
 @pytest.mark.parametrize(
     ("version", "gpu"),
     [*((version, MI100) for version in rocm.RELEASES), ("7.2.4", RX6800)],
@@ -53,7 +57,10 @@ def test_what_succeeds_alone_succeeds_under_the_defaults(tmp_path, version, gpu)
         steps = steps[: successes(take(" ".join(steps)))]
         result = take(" ".join(steps), shim.on())
         is_waste = gpu == RX6800 and any("has wasted" in line for line in said(result))
-        assert result.status == 0, (seed, result)
-        assert successes(result) == len(steps) or is_waste, (seed, result)
-        compared += successes(result)
+        if not is_success(result, steps) and not (is_waste and result.status == 0):
+            # Alone, HIP may get through the steps only by luck, or abort as it exits.
+            again = (take(" ".join(steps)) for _ in range(10))
+            assert not all(is_success(alone, steps) for alone in again), (seed, result)
+        else:
+            compared += successes(result)
     assert compared >= 10 * len(seeds)

@@ -11,6 +11,7 @@
 // Stream 0 is the null stream. A threshold with no number is the maximum.
 #include <stdio.h>
 #include <string.h>
+#include <sys/time.h>
 
 #include "either.h"
 
@@ -101,6 +102,8 @@ int main(int count, char **steps) {
     CHECK(HostMalloc((void **)&scratch, sizeof *scratch, 0));
     for (int i = 1; i < STREAMS; i++) streams[i] = stream_on(0);
     for (int i = 1; i < count; i++) {
+        // In a heap that it has damaged, HIP 7.2 can go round a list for ever.
+        setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_sec = 2}, NULL);
         printf("%s ", steps[i]);
         hipError_t status = take(steps[i]);
         puts(status ? hipGetErrorName(status) : "ok");

@@ -9,7 +9,7 @@ pub const POOL_RETRY: Row = Row {
     name: "hip-pool-retry",
     summary: "HIP's stream-ordered pool runs out of memory only when the GPU has, and survives it",
     symptom: "`hipMallocAsync` runs out of memory on a GPU that is nearly empty. On HIP 7.2 the \
-              failed call keeps all free memory, the exit aborts with \"double free detected\", \
+              failed call keeps all free memory or never returns, the exit aborts with \"double free detected\", \
               and the first call can deadlock with a thread that waits for an event.",
     applies_to: "HIP 5.2 to 6.4, and 7.2 and later, outside graph capture. On the old heap it \
                  acts after an out-of-memory that the pool's idle bytes could cover. On 7.2's \
