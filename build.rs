@@ -32,11 +32,11 @@ fn main() {
     make_linkable(&name, &soname);
     // Other modules hold pointers into us for ever, so a `dlclose` must not unmap us.
     link_argument("-Wl,-z,nodelete");
-    link_argument(&source("src/arch/unwinder.s").to_string_lossy());
+    link_argument(&source("crates/unwinder/src/unwinder.s").to_string_lossy());
     // Our calls to our own exports need no look-up either.
     link_argument("-Wl,-Bsymbolic-functions");
     link_argument("-nostartfiles");
-    link_argument(&source("src/arch/start.s").to_string_lossy());
+    link_argument(&source("src/start.s").to_string_lossy());
     if env::var("TARGET").is_ok_and(|target| target == "x86_64-unknown-linux-gnu") {
         bind_cold_imports_lazily();
     }

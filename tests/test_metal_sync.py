@@ -3,6 +3,7 @@
 import pytest
 
 from harness import c_api, metal
+from harness import shim as builds
 from harness.process import run, variables
 from harness.shim import said
 
@@ -10,6 +11,11 @@ from harness.shim import said
 pytestmark = pytest.mark.full
 
 FIX = "metal-sync"
+
+
+@pytest.fixture
+def shim():
+    return builds.build("metal")
 
 
 def stream(arguments, *setups):

@@ -11,13 +11,13 @@ use std::{io, iter, ptr};
 use gpushim_abi::Function;
 
 use super::wiring;
-use crate::arch::{RELOCATIONS, Thunk};
-use crate::host::log::debug;
-use crate::loader::arrivals::Arrivals;
-use crate::loader::elf::{Kind, Relocation};
-use crate::loader::load::{self, Found, Load};
-use crate::loader::modules::Module;
-use crate::loader::{holds, imports};
+use gpushim_host::arch::{RELOCATIONS, Thunk};
+use gpushim_host::loader::arrivals::Arrivals;
+use gpushim_host::loader::elf::{Kind, Relocation};
+use gpushim_host::loader::load::{self, Found, Load};
+use gpushim_host::loader::modules::Module;
+use gpushim_host::loader::{holds, imports};
+use gpushim_host::log::debug;
 
 /// A relocation that names one of our exports.
 struct Reference {
@@ -178,5 +178,5 @@ pub fn our_code() -> Range<usize> {
     unsafe extern "C" {
         static __ehdr_start: u8;
     }
-    (&raw const __ehdr_start).addr()..crate::loader::next::our_dynamic_section()
+    (&raw const __ehdr_start).addr()..gpushim_host::loader::next::our_dynamic_section()
 }

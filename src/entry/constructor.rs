@@ -2,8 +2,8 @@
 
 use super::loads;
 use crate::fixes;
-use crate::host::contain;
 use crate::watch::report;
+use gpushim_host::contain;
 
 #[ctor::ctor(unsafe)]
 fn construct() {

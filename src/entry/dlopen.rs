@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_int};
 
 use super::{slots, wiring};
-use crate::arch::{Frame, diverted};
 use crate::fixes::wheel_libraries;
-use crate::loader::{load, next};
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::loader::{load, next};
 
 diverted!(#[unsafe(no_mangle)] dlopen => opening);
 

@@ -8,11 +8,11 @@ use std::ffi::{CStr, c_char, c_void};
 use gpushim_abi::Function;
 
 use super::{binding, wiring};
-use crate::arch::{Frame, screened};
-use crate::host::contain;
-use crate::loader::elf::Kind;
-use crate::loader::{holds, modules, next, scope};
-use crate::vendor::Runtime;
+use gpushim_host::arch::{Frame, screened};
+use gpushim_host::contain;
+use gpushim_host::loader::elf::Kind;
+use gpushim_host::loader::{holds, modules, next, scope};
+use gpushim_runtimes::Runtime;
 
 /// The first letters of our exports, as `screened!` wants them.
 const INITIALS: u64 = {

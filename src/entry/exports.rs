@@ -9,8 +9,8 @@ use gpushim_abi::Function;
 use gpushim_abi::types::Kind;
 
 use super::slots::{self, SLOTS};
-use crate::arch::{Frame, slot_export};
-use crate::host::contain;
+use gpushim_host::arch::{Frame, slot_export};
+use gpushim_host::contain;
 
 macro_rules! export {
     (Helper $name:ident) => {};

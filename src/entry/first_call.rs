@@ -3,49 +3,25 @@
 //! While the queue waits, each route has a handler in front of it. Before and after, the calls cost
 //! what they always do.
 
-use std::ffi::c_int;
-use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Api, Function, Role};
 
 use super::proc_address;
-use crate::api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained, status_of};
-use crate::api::{gpushim_lazy, runtime_queue};
-use crate::loader::modules::{self, Module};
-use crate::vendor::{Call, Route, Runtime};
+use gpushim_c_api::runtime_queue;
+use gpushim_c_api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained};
+use gpushim_host::loader::modules::{self, Module};
+use gpushim_runtimes::{Call, Route, Runtime};
 
 /// Whether a CUDA runtime, which may be a static one that we cannot see, is using the driver.
 static DRIVER_IS_BELOW: AtomicBool = AtomicBool::new(false);
 
-/// Returns 0 if the program's GPU calls pass through this library, so that its fixes apply. That is
-/// never so with libgpushim_api, nor if the runtime was linked first.
-#[unsafe(no_mangle)]
-pub extern "C" fn gpushim_check_hooks() -> c_int {
-    status_of(check_hooks)
+pub fn await_it() {
+    Runtime::all().iter().for_each(|runtime| runtime.each_route(stand_in_front));
 }
 
-/// The process's one queue that opens when CUDA or HIP has started, or null if
-/// `gpushim_check_hooks` fails. The thread whose GPU call started the runtime runs the tasks, when
-/// that call has returned. `gpushim_lazy_init` on this queue starts the runtime. A task whose
-/// library has been unloaded by then is forgotten, with its `drop`.
-#[unsafe(no_mangle)]
-pub extern "C-unwind" fn gpushim_runtime_lazy() -> *mut gpushim_lazy {
-    let mut queue = runtime_queue::existing();
-    status_of(|| {
-        if queue.is_none() {
-            check_hooks()?;
-            queue = Some(runtime_queue::create());
-            Runtime::all().iter().for_each(|runtime| runtime.each_route(stand_in_front));
-        }
-        runtime_queue::catch_up();
-        Ok(())
-    });
-    queue.map_or(ptr::null_mut(), |queue| ptr::from_ref(queue).cast_mut())
-}
-
-fn check_hooks() -> Result {
+pub fn check_hooks() -> Result {
     // Behind libc, `dlsym` is not ours. That is also where a library ends up that is opened late.
     let markers = [Api::CudaRuntime, Api::CudaDriver, Api::Hip].map(Api::marker);
     let shadows = |module: &&Module| {

@@ -5,15 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_abi::Api;
 
-use super::{binding, slots, wiring};
-use crate::arch::{Frame, diverted};
-use crate::fixes::Interest;
-use crate::host::{contain, fork};
-use crate::loader::modules::Module;
-use crate::loader::{arrivals, holds};
-use crate::system;
-use crate::vendor::Runtime;
-use crate::watch::copies;
+use super::{binding, first_call, slots, wiring};
+use crate::fixes::{Interest, exit_frees};
+use crate::watch::{copies, hangs};
+use gpushim_c_api::hooks::{self, GpuHooks, Hooks};
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::loader::modules::Module;
+use gpushim_host::loader::{arrivals, holds};
+use gpushim_host::system;
+use gpushim_host::{contain, fork};
+use gpushim_runtimes::Runtime;
 
 // The start-up code of every module calls this if anything defines it, after relocation and before
 // the module's constructors. Nothing else tells a preloaded library that a load has finished: a
@@ -35,9 +36,21 @@ pub fn at_start() {
     }
 }
 
+static C_API_HOOKS: Hooks = Hooks {
+    begin_call: hangs::begin_call,
+    end_call: hangs::end_call,
+    gpu: GpuHooks {
+        check: first_call::check_hooks,
+        await_first_call: first_call::await_it,
+        unless_exiting: exit_frees::unless_exiting,
+    },
+};
+
 fn meet(address: usize) {
     const APIS: [Api; 3] = [Api::CudaRuntime, Api::CudaDriver, Api::Hip];
 
+    // A library may call those functions before our constructor has run.
+    hooks::install(&C_API_HOOKS);
     let examine = |module: &Module| {
         let is_late_hsa = wiring::any_runtime() && copies::is_hsa(module);
         // Not `map`, in whose loop the names would be hashed afresh for every module.

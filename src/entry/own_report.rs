@@ -2,8 +2,8 @@
 
 use std::ffi::c_char;
 
-use crate::host::contain;
 use crate::watch::report;
+use gpushim_host::contain;
 
 /// Returns how many bytes the report takes as a C string of JSON, and stores it if it fits.
 ///

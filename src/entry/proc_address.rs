@@ -13,9 +13,9 @@ use gpushim_abi::constants::{
 use gpushim_abi::{Api, Function, signatures};
 
 use super::{binding, wiring};
-use crate::host::contain;
-use crate::loader::modules;
-use crate::vendor::{Call, Runtime};
+use gpushim_host::contain;
+use gpushim_host::loader::modules;
+use gpushim_runtimes::{Call, Runtime};
 
 pub extern "C-unwind" fn look_up(call: &Call) -> usize {
     let result = call.forward();
@@ -68,7 +68,7 @@ fn ask(resolver: Option<usize>, function: Function) -> Option<usize> {
     let mut answer = ptr::null_mut();
     // SAFETY: that is the address of the driver's own export, which only fills in `answer`.
     let status = unsafe {
-        let resolver = crate::vendor::cast(signatures::cuGetProcAddress, resolver);
+        let resolver = gpushim_runtimes::cast(signatures::cuGetProcAddress, resolver);
         resolver(name.as_ptr(), &mut answer, function.declaration().since, flags as u64)
     };
     (status == SUCCESS).then_some(answer as usize)

@@ -12,9 +12,9 @@ use std::{iter, ptr};
 use gpushim_abi::Function;
 
 use super::wiring;
-use crate::host::fork::Shared;
-use crate::loader::scope::ALL_CALLERS;
-use crate::vendor::Route;
+use gpushim_host::fork::Shared;
+use gpushim_host::loader::scope::ALL_CALLERS;
+use gpushim_runtimes::Route;
 
 /// A route's address, or else the epoch in which the slot was emptied. An epoch is never positive
 /// and never comes twice, so a route that was found before a load cannot be stored after it.

@@ -6,16 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gpushim_abi::{Api, Function, Role};
 
 use super::{first_call, proc_address};
-use crate::arch::{Frame, diverted};
+use crate::fixes;
 use crate::fixes::devices::too_late;
 use crate::fixes::exit_frees;
 use crate::fixes::support::hip_start;
-use crate::host::contain;
-use crate::host::log::{self, Level, debug, info, warn};
-use crate::loader::{modules, scope};
-use crate::vendor::{Hook, Layers, Route, Runtime};
-use crate::watch::{copies, inherited};
-use crate::{fixes, vendor, watch};
+use crate::watch::{calls, copies, inherited};
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::contain;
+use gpushim_host::loader::{modules, scope};
+use gpushim_host::log::{self, Level, debug, info, warn};
+use gpushim_runtimes::{Hook, Layers, Route, Runtime};
 
 static ANY_RUNTIME: AtomicBool = AtomicBool::new(false);
 
@@ -93,7 +93,7 @@ fn or_warn(pointer: Option<usize>, function: Function) -> Option<usize> {
 
 #[ctor::ctor(unsafe)]
 fn open_front_door() {
-    vendor::set_door(|runtime, function, own| {
+    gpushim_runtimes::set_door(|runtime, function, own| {
         let (marker, inside) = (function.api().marker(), runtime.extent.start);
         let next = scope::bind(function.symbol(), marker, inside).map(|binding| binding.address);
         let interposer = next.filter(|&next| is_runtime(next, function.api()) == Some(false));
@@ -131,7 +131,7 @@ fn route_in(function: Function, target: usize, runtime: usize) -> Option<&'stati
 
 fn layers(runtime: &'static Runtime, function: Function) -> Layers {
     let (gate, hook) = (exit_frees::gate(runtime, function), hook(runtime, function));
-    let watcher = watch::watcher(function, gate.is_some() || hook.is_some());
+    let watcher = calls::watcher(function, gate.is_some() || hook.is_some());
     let tripwire = log::shows(Level::Warn).then_some(tripped as *const () as usize);
     Layers { tripwire, watcher, gate, hook }
 }
@@ -154,5 +154,5 @@ fn hook(runtime: &'static Runtime, function: Function) -> Option<Hook> {
     // A resolver's answers need wrapping only if some function could want a hook.
     let mut siblings = Function::exported().filter(|other| other.api() == function.api());
     let is_hooked = |other| own_hook(other).is_some() || exit_frees::gate(runtime, other).is_some();
-    (watch::is_wanted() || siblings.any(is_hooked)).then_some(Hook::always(proc_address::look_up))
+    (calls::is_wanted() || siblings.any(is_hooked)).then_some(Hook::always(proc_address::look_up))
 }

@@ -14,13 +14,13 @@ use gpushim_plan::{Fix, FixState, faults};
 
 use super::Cure;
 use super::support::{Error, is_ctranslate2};
-use crate::arch::{Frame, diverted};
-use crate::host::log::Level;
-use crate::host::{contain, environment, fork, settings};
-use crate::loader::modules::Module;
-use crate::loader::{cxx, imports};
-use crate::vendor::{Memory, Outcome, Runtime};
 use crate::watch::outcomes;
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::loader::modules::Module;
+use gpushim_host::loader::{cxx, imports};
+use gpushim_host::log::Level;
+use gpushim_host::{contain, environment, fork, settings};
+use gpushim_runtimes::{Memory, Outcome, Runtime};
 
 const FIX: Fix = Fix::Ct2SimpleAllocator;
 const GET_ALLOCATOR: &CStr = c"_ZN11ctranslate213get_allocatorILNS_6DeviceE1EEERNS_9AllocatorEv";

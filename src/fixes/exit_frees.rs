@@ -17,12 +17,12 @@ use gpushim_plan::{Fix, FixState};
 
 use super::Cure;
 use super::support::{Error, hip_start};
-use crate::host::fork::Shared;
-use crate::host::log::Level;
-use crate::host::{contain, settings};
-use crate::loader::imports;
-use crate::vendor::{Call, Gate, Route, Runtime};
 use crate::watch::outcomes;
+use gpushim_host::fork::Shared;
+use gpushim_host::loader::imports;
+use gpushim_host::log::Level;
+use gpushim_host::{contain, settings};
+use gpushim_runtimes::{Call, Gate, Route, Runtime};
 
 const FIX: Fix = Fix::ExitFrees;
 const NAP: Duration = Duration::from_millis(1);
@@ -100,11 +100,13 @@ pub fn gate(runtime: &Runtime, function: Function) -> Option<Gate> {
     Some(Gate { handler: among_hooks, short_handler: alone, traffic: &shutdown.traffic })
 }
 
-/// Runs `gpushim_free`'s work, which asks HIP several things before it frees. `None` if it is skipped.
-pub fn behind_gate<T>(runtime: &Runtime, free: impl FnOnce() -> T) -> Option<T> {
-    let Some(shutdown) = shutdown_where(|other| other == runtime) else { return Some(free()) };
+/// Runs `gpushim_free`'s work, which asks HIP several things before it frees, or skips it.
+pub fn unless_exiting(runtime: &Runtime, free: &mut dyn FnMut()) {
+    let Some(shutdown) = shutdown_where(|other| other == runtime) else { return free() };
     let in_flight = InFlight::admit(&shutdown.traffic);
-    (in_flight.is_some() || !skips(&shutdown.traffic, runtime, "gpushim_free")).then(free)
+    if in_flight.is_some() || !skips(&shutdown.traffic, runtime, "gpushim_free") {
+        free();
+    }
 }
 
 extern "C-unwind" fn among_hooks(call: &Call) -> usize {

@@ -12,10 +12,10 @@ use gpushim_plan::{Fix, FixState};
 use super::Cure;
 use super::support::amd::{self, Machine};
 use super::support::{Error, hip_environment, hip_start, join};
-use crate::host::log::{Level, warn};
-use crate::host::{environment, settings};
-use crate::vendor::Runtime;
 use crate::watch::outcomes;
+use gpushim_host::log::{Level, warn};
+use gpushim_host::{environment, settings};
+use gpushim_runtimes::Runtime;
 
 const FIX: Fix = Fix::HipMixedArch;
 const SWITCHED_ON: &CStr = c"HIP_USE_RUNTIME_UNBUNDLER=1";

@@ -13,12 +13,12 @@ use gpushim_plan::{Fix, FixState};
 use super::Cure;
 use super::support::amd::Machine;
 use super::support::{Error, hip_environment, hip_start, is_ctranslate2, join};
-use crate::host::log::Level;
-use crate::host::{environment, settings};
-use crate::loader::imports;
-use crate::loader::modules::Module;
-use crate::vendor::Runtime;
 use crate::watch::outcomes;
+use gpushim_host::loader::imports;
+use gpushim_host::loader::modules::Module;
+use gpushim_host::log::Level;
+use gpushim_host::{environment, settings};
+use gpushim_runtimes::Runtime;
 
 const FIX: Fix = Fix::HipPoolCorruption;
 const NO_VM_HEAP: &CStr = c"DEBUG_HIP_MEM_POOL_VMHEAP=0";

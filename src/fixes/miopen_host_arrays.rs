@@ -14,10 +14,10 @@ use gpushim_plan::{Fix, FixState};
 
 use super::Cure;
 use super::support::{Error, attempt};
-use crate::host::log::Level;
-use crate::host::{contain, settings};
-use crate::vendor::{Call, Hook, Runtime, check};
 use crate::watch::outcomes;
+use gpushim_host::log::Level;
+use gpushim_host::{contain, settings};
+use gpushim_runtimes::{Call, Hook, Runtime, check};
 
 const FIX: Fix = Fix::MiopenHostArrays;
 

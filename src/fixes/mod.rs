@@ -1,6 +1,5 @@
 //! What the fixes do: one file a fix, named as the fix is. Who gets one is in the catalogue.
 
-mod attempt;
 mod ct2_simple_allocator;
 pub mod devices;
 pub mod exit_frees;
@@ -11,6 +10,7 @@ mod hip_pool_corruption;
 mod hip_pool_retry;
 mod mask_spelling;
 mod mask_stacked;
+#[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
 mod pool_unsupported;
@@ -24,9 +24,9 @@ pub mod wheel_libraries;
 use gpushim_abi::Function;
 use gpushim_plan::Fix;
 
-use crate::host::{log, settings};
-use crate::loader::modules::Module;
-use crate::vendor::{Hook, Runtime};
+use gpushim_host::loader::modules::Module;
+use gpushim_host::{log, settings};
+use gpushim_runtimes::{Hook, Runtime};
 
 /// The library's side of a row of the catalogue.
 trait Cure {
@@ -76,7 +76,10 @@ fn cure(fix: Fix) -> &'static dyn Cure {
         Fix::MaskStacked => &mask_stacked::MaskStacked,
         Fix::GfxOverrideSpelling => &gfx_override_spelling::GfxOverrideSpelling,
         Fix::ExitFrees => &exit_frees::ExitFrees,
+        #[cfg(feature = "metal")]
         Fix::MetalSync => &metal_sync::MetalSync,
+        #[cfg(not(feature = "metal"))]
+        Fix::MetalSync => &wheel_libraries::WheelLibraries,
         Fix::MiopenHostArrays => &miopen_host_arrays::MiopenHostArrays,
     }
 }

@@ -13,11 +13,11 @@ use gpushim_plan::{Fix, FixState};
 
 use super::Cure;
 use super::support::vendor_pool;
-use crate::host::fork::Shared;
-use crate::host::log::Level;
-use crate::host::{contain, settings};
-use crate::vendor::{Call, Hook, Memory, Runtime};
 use crate::watch::outcomes;
+use gpushim_host::fork::Shared;
+use gpushim_host::log::Level;
+use gpushim_host::{contain, settings};
+use gpushim_runtimes::{Call, Hook, Memory, Runtime};
 
 const FIX: Fix = Fix::PoolUnsupported;
 

@@ -8,9 +8,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use gpushim_abi::Api;
 use gpushim_plan::printable;
 
-use crate::host::log::{self, Level, info, warn};
-use crate::host::{environment, held_lines, settings};
-use crate::loader::modules::{self, Module};
+use gpushim_host::loader::modules::{self, Module};
+use gpushim_host::log::{self, Level, info, warn};
+use gpushim_host::{environment, held_lines, settings};
 
 /// A digest of the device variables, and then the lines about them, with tabs between. A line that
 /// starts with [`ONLY_INFORMS`] is no warning.

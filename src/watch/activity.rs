@@ -6,15 +6,19 @@ use gpushim_plan::report::{CallEntry, Report, RuntimeEntry};
 pub(super) use super::calls::reset_in_child;
 pub(super) use super::memory::forget as forget_memory;
 use super::{calls, memory};
-use crate::vendor::Runtime;
+use gpushim_runtimes::Runtime;
 
-pub(super) fn describe(report: &mut Report) {
+/// A report with only those fields filled in.
+pub(super) fn so_far() -> Report {
     let entry = |function: Function| CallEntry { function: function.name().to_owned() };
-    report.runtimes = runtimes();
-    report.calls = calls::counts().map(|(function, n)| (function.name().to_owned(), n)).collect();
-    report.memory = memory::devices();
-    report.in_flight = calls::in_flight().map(entry).collect();
-    report.last_call = calls::last().map(entry);
+    Report {
+        runtimes: runtimes(),
+        calls: calls::counts().map(|(function, n)| (function.name().to_owned(), n)).collect(),
+        memory: memory::devices(),
+        in_flight: calls::in_flight().map(entry).collect(),
+        last_call: calls::last().map(entry),
+        ..Report::default()
+    }
 }
 
 fn runtimes() -> Vec<RuntimeEntry> {

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use gpushim_abi::{Function, Role};
 
 use super::{hangs, memory, report, trace};
-use crate::host::log::{self, Level};
-use crate::host::{contain, fork};
-use crate::system;
-use crate::vendor::{Call, Handler};
+use gpushim_host::log::{self, Level};
+use gpushim_host::system;
+use gpushim_host::{contain, fork};
+use gpushim_runtimes::{Call, Handler};
 
 struct Tally {
     started: AtomicU64,

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_abi::Api;
 
-use crate::host::log::{self, Level, warn};
-use crate::loader::modules::{self, Module};
+use gpushim_host::loader::modules::{self, Module};
+use gpushim_host::log::{self, Level, warn};
 
 /// Says so once, if there are two by now.
 pub fn look_for_two() {

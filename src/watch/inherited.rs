@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gpushim_abi::{Api, Function, Role};
 
 use super::caller;
-use crate::arch::{Frame, diverted};
-use crate::host::fork::Shared;
-use crate::host::log::{self, Level, warn};
-use crate::host::{contain, settings};
-use crate::vendor::{Route, Runtime};
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::fork::Shared;
+use gpushim_host::log::{self, Level, warn};
+use gpushim_host::{contain, settings};
+use gpushim_runtimes::{Route, Runtime};
 
 /// The first use of a platform.
 #[derive(Clone, Copy)]

@@ -8,9 +8,9 @@ use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Stream;
 use gpushim_plan::report::MemoryEntry;
 
-use crate::host::contain;
-use crate::host::fork::Shared;
-use crate::vendor::Call;
+use gpushim_host::contain;
+use gpushim_host::fork::Shared;
+use gpushim_runtimes::Call;
 
 /// A platform, and a device's number on it.
 type Device = (&'static str, c_int);

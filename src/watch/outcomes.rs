@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_plan::{Fix, FixState};
 
-use crate::host::fork::Shared;
-use crate::host::log::{Level, log, warn};
-use crate::host::settings;
+use gpushim_host::fork::Shared;
+use gpushim_host::log::{Level, log, warn};
+use gpushim_host::settings;
 
 #[derive(Clone, Copy)]
 struct Outcome {

@@ -12,13 +12,15 @@ use gpushim_plan::report::{FixEntry, ProcessState, Report, SCHEMA};
 use gpushim_plan::settings::Mode;
 use gpushim_plan::{Fix, Identity};
 
-use super::{activity, hangs, outcomes};
-use crate::host::fork::{self, Shared};
-use crate::host::log::warn;
-use crate::host::signals::Blocked;
-use crate::host::threads::{self, Background};
-use crate::host::{contain, environment, keep, settings, signals};
-use crate::system;
+#[cfg(target_os = "linux")]
+use super::activity;
+use super::{hangs, outcomes};
+use gpushim_host::fork::{self, Shared};
+use gpushim_host::log::warn;
+use gpushim_host::signals::Blocked;
+use gpushim_host::system;
+use gpushim_host::threads::{self, Background};
+use gpushim_host::{contain, environment, keep, settings, signals};
 
 /// A process that is killed leaves a report at most this old.
 const REFRESH: Duration = Duration::from_secs(2);
@@ -64,6 +66,7 @@ pub fn set_up() {
         });
     }
     extern "C" fn in_child() {
+        #[cfg(target_os = "linux")]
         activity::reset_in_child();
         THREAD.forget();
         BEGUN.store(false, Relaxed);
@@ -137,6 +140,7 @@ impl Writer {
         }));
         if WRITER.with(|slot| slot.replace(writer)).is_some() {
             // A forked child's. Its parent's memory is not its own.
+            #[cfg(target_os = "linux")]
             activity::forget_memory();
         }
         writer
@@ -206,6 +210,7 @@ fn replace(path: &Path, report: &Report) -> io::Result<()> {
 }
 
 /// The report as it stands, whether or not one is being kept.
+#[cfg(target_os = "linux")]
 pub fn now() -> Report {
     snapshot(&environment::identity(), ProcessState::Running)
 }
@@ -216,7 +221,11 @@ fn snapshot(identity: &Identity, state: ProcessState) -> Report {
         FixEntry { name: fix.name().to_owned(), state, count }
     };
     let is_hung = state == ProcessState::Running && hangs::is_hung();
-    let mut report = Report {
+    #[cfg(target_os = "linux")]
+    let activity = activity::so_far();
+    #[cfg(target_os = "macos")]
+    let activity = Report::default();
+    Report {
         schema: SCHEMA,
         gpushim: env!("CARGO_PKG_VERSION").to_owned(),
         pid: identity.pid,
@@ -228,8 +237,6 @@ fn snapshot(identity: &Identity, state: ProcessState) -> Report {
         updated: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
         fixes: Fix::ALL.iter().map(fix).collect(),
         hangs: hangs::found(),
-        ..Report::default()
-    };
-    activity::describe(&mut report);
-    report
+        ..activity
+    }
 }

@@ -5,8 +5,8 @@ use std::ffi::CStr;
 use gpushim_abi::Function;
 use gpushim_abi::types::Kind;
 
-use crate::host::log::{self, Level};
-use crate::vendor::Call;
+use gpushim_host::log::{self, Level};
+use gpushim_runtimes::Call;
 
 /// A `nested` call is one that the vendor made while it served another, and is indented.
 pub(super) fn print(call: &Call, result: usize, nested: bool) {

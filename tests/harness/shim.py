@@ -30,9 +30,14 @@ class Shim:
 
 @cache
 def build(profile: str) -> Shim:
-    """One of cargo's profiles, or `shipped`: the release build as it goes into the packages."""
+    """One of cargo's profiles, or `shipped`: the release build as it goes into the packages.
+
+    `metal` is the debug build with the code that is otherwise only in macOS's.
+    """
     if profile == "shipped":
         files = _cargo_build("--release", **portable.cargo_variables())
+    elif profile == "metal":
+        files = _cargo_build("--features=metal", CARGO_TARGET_DIR=str(ROOT / "target/metal"))
     else:
         files = _cargo_build(f"--profile={profile}")
     return Shim(files["libgpushim.so"], files["gpushim"])

@@ -1,8 +1,3 @@
-//! `libgpushim_api.so`: the source of `libgpushim.so` without `entry/`, and without the fixes and
-//! the report, which only that reaches.
+//! `libgpushim_api.so`: the functions of `gpushim.h`, with nothing interposed.
 
-include!("modules.rs");
-
-#[cfg(target_os = "linux")]
-#[path = "../../../src/unwinder.rs"]
-mod unwinder;
+use {gpushim_c_api as _, gpushim_unwinder as _};

@@ -3,23 +3,23 @@
 use std::path::Path;
 use std::{env, fs};
 
-/// Below src/, in the order of the header.
+/// Below crates/c-api/src, in the order of the header.
 const SOURCES: &[&str] = &[
-    "api/status.rs",
-    "api/version.rs",
-    "api/log.rs",
-    "api/foreign.rs",
-    "api/lazy.rs",
-    "entry/first_call.rs",
-    "api/map.rs",
-    "api/gpu/mod.rs",
-    "api/devices.rs",
-    "api/memory.rs",
-    "api/torch_allocator.rs",
-    "api/blas/mod.rs",
-    "api/fence.rs",
-    "api/stream_work/mod.rs",
-    "api/metal.rs",
+    "status.rs",
+    "version.rs",
+    "log.rs",
+    "foreign.rs",
+    "lazy.rs",
+    "hooks.rs",
+    "map.rs",
+    "gpu/mod.rs",
+    "devices.rs",
+    "memory.rs",
+    "torch_allocator.rs",
+    "blas/mod.rs",
+    "fence.rs",
+    "stream_work/mod.rs",
+    "metal.rs",
 ];
 
 #[test]
@@ -33,7 +33,9 @@ fn the_header_is_up_to_date() {
         env!("CARGO_PKG_VERSION_MINOR"),
     ));
     let builder = cbindgen::Builder::new().with_config(config);
-    let builder = SOURCES.iter().fold(builder, |b, file| b.with_src(root.join("src").join(file)));
+    let builder = SOURCES
+        .iter()
+        .fold(builder, |b, file| b.with_src(root.join("crates/c-api/src").join(file)));
     let mut generated = Vec::new();
     builder.generate().unwrap().write(&mut generated);
 

@@ -10,9 +10,9 @@ use gpushim_plan::{Fix, FixState, repairs};
 pub use selection::at_start;
 
 use super::support::Error;
-use crate::host::log::{Level, warn};
-use crate::host::{environment, settings};
 use crate::watch::outcomes;
+use gpushim_host::log::{Level, warn};
+use gpushim_host::{environment, settings};
 
 /// Makes the repairs that the plan has for `fix`, and points out what it leaves alone.
 pub(super) fn repair(fix: Fix) -> Result<(), Error> {

@@ -9,8 +9,8 @@ use gpushim_plan::amd::ASSUMED_HIP;
 use gpushim_plan::devices::{CUDA_MASK, HIP_MASK, OVERRIDE, ROCR_MASK, Start};
 use gpushim_plan::settings::{DeviceOrder, Devices};
 
-use crate::host::{environment, settings};
-use crate::vendor::Runtime;
+use gpushim_host::{environment, settings};
+use gpushim_runtimes::Runtime;
 
 pub struct Plan {
     pub start: Start,

@@ -5,8 +5,8 @@ use gpushim_plan::settings::Mode;
 
 use super::{apply, planning};
 use crate::fixes::support::join;
-use crate::host::log::{info, warn};
-use crate::host::settings;
+use gpushim_host::log::{info, warn};
+use gpushim_host::settings;
 
 /// Called by our constructor, after the fixes have repaired the masks that this narrows.
 pub fn at_start() {

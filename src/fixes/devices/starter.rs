@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use gpushim_abi::Api;
 
-use crate::loader::modules::{self, Module};
+use gpushim_host::loader::modules::{self, Module};
 
 const MAX_FRAMES: usize = 64;
 

@@ -13,11 +13,11 @@ use gpushim_plan::devices::{self, CUDA_MASK, CUDA_ORDER, MASKS, Variables};
 use super::starter;
 use crate::fixes::support::amd::Machine;
 use crate::fixes::support::hip_start;
-use crate::host::fork::Shared;
-use crate::host::log::{self, Level, debug, warn};
-use crate::host::{contain, environment};
-use crate::system;
-use crate::vendor::{Call, Hook, Runtime};
+use gpushim_host::fork::Shared;
+use gpushim_host::log::{self, Level, debug, warn};
+use gpushim_host::system;
+use gpushim_host::{contain, environment};
+use gpushim_runtimes::{Call, Hook, Runtime};
 
 /// What a runtime found when it started.
 struct Reading {

@@ -11,11 +11,11 @@ use gpushim_plan::{FixState, faults};
 use super::FIX;
 use crate::fixes::support::amd::{self, Machine};
 use crate::fixes::support::join;
-use crate::host::log::{Level, debug};
-use crate::host::{environment, settings};
-use crate::loader::memory;
-use crate::vendor::Runtime;
 use crate::watch::outcomes;
+use gpushim_host::loader::memory;
+use gpushim_host::log::{Level, debug};
+use gpushim_host::{environment, settings};
+use gpushim_runtimes::Runtime;
 
 /// What the compiler passes to `__hipRegisterFatBinary`.
 #[repr(C)]

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Opaque;
 
-use crate::loader::modules;
-use crate::vendor::Memory;
+use gpushim_host::loader::modules;
+use gpushim_runtimes::Memory;
 
 const INDEX_BITS: u32 = 10;
 

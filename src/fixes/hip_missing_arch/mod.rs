@@ -24,11 +24,11 @@ use self::fat_binaries::{Hip, Wrapper};
 use super::Cure;
 use super::support::amd::Machine;
 use super::support::{Error, attempt, hip_start};
-use crate::host::fork::Shared;
-use crate::host::log::{Level, warn};
-use crate::host::{contain, environment, settings};
-use crate::vendor::{Call, Hook, Runtime};
 use crate::watch::outcomes;
+use gpushim_host::fork::Shared;
+use gpushim_host::log::{Level, warn};
+use gpushim_host::{contain, environment, settings};
+use gpushim_runtimes::{Call, Hook, Runtime};
 
 const FIX: Fix = Fix::HipMissingArch;
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use gpushim_abi::types::Stream;
 
 use super::Pool;
-use crate::host::contain;
-use crate::host::fork::Shared;
+use gpushim_host::contain;
+use gpushim_host::fork::Shared;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Block {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use crate::host::fork::Shared;
+use gpushim_host::fork::Shared;
 
 #[derive(Default)]
 struct Device {

@@ -25,10 +25,10 @@ pub use self::old_heap::rescue;
 use self::pool::Pool;
 use super::support::{pools, vendor_pool};
 use super::{Cure, hip_pool_corruption};
-use crate::host::log::Level;
-use crate::host::{contain, environment, fork, settings};
-use crate::vendor::{Call, Hook, Runtime};
 use crate::watch::outcomes;
+use gpushim_host::log::Level;
+use gpushim_host::{contain, environment, fork, settings};
+use gpushim_runtimes::{Call, Hook, Runtime};
 
 const FIX: Fix = Fix::HipPoolRetry;
 const PATIENCE: Duration = Duration::from_secs(2);

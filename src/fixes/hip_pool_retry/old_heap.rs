@@ -11,8 +11,8 @@ use gpushim_plan::{Fix, FixState};
 use super::{PATIENCE, PAUSE, Pool, announce, blocks, mebibytes, state};
 use crate::fixes::hip_pool_corruption;
 use crate::fixes::support::vendor_pool;
-use crate::host::log::{Level, warn};
-use crate::vendor::{Call, Memory};
+use gpushim_host::log::{Level, warn};
+use gpushim_runtimes::{Call, Memory};
 
 /// The result of a call that has just run out of memory, if this fix had a look at it.
 #[cold]

@@ -11,7 +11,7 @@ use gpushim_abi::{Signature, signatures as api};
 
 use super::FIX;
 use crate::fixes::support::{attempt, pools};
-use crate::vendor::{Call, Memory, Runtime, check};
+use gpushim_runtimes::{Call, Memory, Runtime, check};
 
 #[derive(Clone, Copy)]
 pub struct Pool {

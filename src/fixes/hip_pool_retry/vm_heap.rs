@@ -17,8 +17,8 @@ use super::blocks::{self, Block};
 use super::claims::{Claim, note_wait};
 use super::{PATIENCE, PAUSE, Pool, announce, mebibytes, state};
 use crate::fixes::support::vendor_pool;
-use crate::host::log::Level;
-use crate::vendor::Call;
+use gpushim_host::log::Level;
+use gpushim_runtimes::Call;
 
 /// The heap maps memory in pieces of this size.
 const PIECE: usize = 32 << 20;

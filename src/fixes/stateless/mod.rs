@@ -10,9 +10,9 @@ use gpushim_abi::{Api, Function, Role};
 use gpushim_plan::settings::{Allocator, Mode};
 
 use super::support::{pools, vendor_pool};
-use crate::host::log::{info, warn};
-use crate::host::{environment, settings};
-use crate::vendor::{Call, Handler, Hook, Memory, Runtime};
+use gpushim_host::log::{info, warn};
+use gpushim_host::{environment, settings};
+use gpushim_runtimes::{Call, Handler, Hook, Memory, Runtime};
 
 /// The second is the name in PyTorch's ROCm builds.
 const NO_TORCH_CACHE: [&str; 2] =

@@ -6,7 +6,7 @@ use gpushim_machine::Error;
 use gpushim_plan::amd::{self, Device, Gpu, Isa, Lookup};
 use gpushim_plan::{Release, Version};
 
-use crate::host::{environment, fork, settings};
+use gpushim_host::{environment, fork, settings};
 
 #[derive(Clone, Copy)]
 pub struct Machine {

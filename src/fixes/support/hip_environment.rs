@@ -9,10 +9,10 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Release};
 
 use super::hip_start;
-use crate::host::fork::Shared;
-use crate::host::{contain, environment};
-use crate::loader::imports::{self, Error, Redirection};
-use crate::vendor::Runtime;
+use gpushim_host::fork::Shared;
+use gpushim_host::loader::imports::{self, Error, Redirection};
+use gpushim_host::{contain, environment};
+use gpushim_runtimes::Runtime;
 
 /// Gives the `NAME=value` to add if HIP starts now.
 type Wish = Box<dyn Fn() -> Option<&'static CStr> + Send>;

@@ -3,12 +3,12 @@
 //! HIP reads its variables, then calls `hsa_init`, and only then looks at GPUs and fat binaries. We
 //! point its import of `hsa_init` at ourselves, for that one call.
 
-use crate::arch::{Frame, diverted};
-use crate::host::contain;
-use crate::host::fork::Shared;
-use crate::loader::imports::{self, Redirection};
-use crate::vendor::Runtime;
 use crate::watch::report;
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::contain;
+use gpushim_host::fork::Shared;
+use gpushim_host::loader::imports::{self, Redirection};
+use gpushim_runtimes::Runtime;
 
 type Listener = Box<dyn FnOnce() + Send>;
 

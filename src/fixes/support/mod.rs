@@ -4,13 +4,12 @@ pub mod amd;
 pub mod hip_environment;
 pub mod hip_start;
 pub mod pools;
-pub mod python;
 pub mod vendor_pool;
 
 use std::fmt::Display;
 
-pub use super::attempt::{Error, attempt};
-use crate::loader::modules::Module;
+pub use crate::attempt::{Error, attempt};
+use gpushim_host::loader::modules::Module;
 
 /// Wheels add a hash to a soname, so only its start counts.
 pub fn is_ctranslate2(module: &Module) -> bool {

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use gpushim_abi::constants::{ON_DEVICE, PINNED, SUCCESS};
 use gpushim_abi::types::{Grant, Location, PoolProperties, Stream};
 
-use crate::host::contain;
-use crate::host::fork::Shared;
-use crate::vendor::{Call, Memory};
+use gpushim_host::contain;
+use gpushim_host::fork::Shared;
+use gpushim_runtimes::{Call, Memory};
 
 #[derive(Default)]
 struct Pool {

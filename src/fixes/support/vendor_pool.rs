@@ -5,7 +5,7 @@ use gpushim_abi::types::Status;
 use gpushim_plan::faults;
 
 use crate::fixes::{hip_pool_retry, pool_unsupported};
-use crate::vendor::{Call, Memory};
+use gpushim_runtimes::{Call, Memory};
 
 #[inline(never)]
 pub extern "C-unwind" fn allocate(call: &Call) -> usize {

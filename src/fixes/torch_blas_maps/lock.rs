@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use libc::{FUTEX_PRIVATE_FLAG, FUTEX_WAIT, FUTEX_WAKE, c_int};
 
-use crate::fixes::support::python::Python;
-use crate::host::contain;
+use gpushim_host::contain;
+use gpushim_host::python::Python;
 
 const FREE: u32 = 0;
 const HELD: u32 = 1;

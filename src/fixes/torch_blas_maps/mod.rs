@@ -15,13 +15,13 @@ use gpushim_plan::{Fix, FixState};
 use self::lock::Lock;
 use super::Cure;
 use super::support::Error;
-use super::support::python::Python;
-use crate::arch;
-use crate::host::log::Level;
-use crate::host::settings;
-use crate::loader::modules::{self, Module};
-use crate::loader::{imports, scope};
 use crate::watch::outcomes;
+use gpushim_host::arch;
+use gpushim_host::loader::modules::{self, Module};
+use gpushim_host::loader::{imports, scope};
+use gpushim_host::log::Level;
+use gpushim_host::python::Python;
+use gpushim_host::settings;
 
 const FIX: Fix = Fix::TorchBlasMaps;
 

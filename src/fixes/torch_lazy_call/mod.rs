@@ -9,14 +9,14 @@ use std::sync::OnceLock;
 use gpushim_plan::{Fix, FixState};
 
 use super::Cure;
-use super::support::python::{Borrowed, Python};
 use super::support::{Error, attempt};
-use crate::arch::{Frame, diverted};
-use crate::host::log::Level;
-use crate::host::settings;
-use crate::loader::imports;
-use crate::loader::modules::Module;
 use crate::watch::outcomes;
+use gpushim_host::arch::{Frame, diverted};
+use gpushim_host::loader::imports;
+use gpushim_host::loader::modules::Module;
+use gpushim_host::log::Level;
+use gpushim_host::python::{Borrowed, Python};
+use gpushim_host::settings;
 
 const FIX: Fix = Fix::TorchLazyCall;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::slice;
 
 use super::library::{Family, Library, stem_and_major};
-use crate::loader::modules::{self, Module};
+use gpushim_host::loader::modules::{self, Module};
 
 pub struct Caller {
     /// The major version of CUDA that it was built for, if that shows.

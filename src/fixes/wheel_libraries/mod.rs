@@ -19,11 +19,11 @@ use self::caller::Caller;
 use self::library::Library;
 use self::search::SearchPath;
 use super::Cure;
-use super::support::python::Python;
 use super::support::{Error, attempt};
-use crate::host::log::{Level, info, warn};
-use crate::host::{environment, keep, settings};
 use crate::watch::{outcomes, report};
+use gpushim_host::log::{Level, info, warn};
+use gpushim_host::python::Python;
+use gpushim_host::{environment, keep, settings};
 
 const FIX: Fix = Fix::WheelLibraries;
 

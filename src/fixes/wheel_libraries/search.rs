@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, mem, ptr, slice};
 
 use crate::fixes::support::Error;
-use crate::loader::next;
+use gpushim_host::loader::next;
 
 const RTLD_DL_LINKMAP: c_int = 2;
 

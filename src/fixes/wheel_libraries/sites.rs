@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use crate::fixes::support::python::Python;
+use gpushim_host::python::Python;
 
 /// In the order to try them. `files` are the loaded modules.
 pub fn of(python: &'static Python, files: &[PathBuf]) -> Vec<PathBuf> {

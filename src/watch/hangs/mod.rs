@@ -7,10 +7,17 @@
 mod threads;
 mod watchdog;
 
-pub use threads::{InCall, Ready, Sighting, during, enter};
+#[cfg(target_os = "linux")]
+pub use threads::Ready;
+#[cfg(target_os = "linux")]
+pub use threads::during;
+#[cfg(any(target_os = "macos", feature = "metal"))]
+pub use threads::enter;
+pub use threads::{Sighting, end_call};
 pub use watchdog::{found, is_hung, limit};
 
-/// [`enter`] for a function of our own, if the user wants calls watched.
-pub fn enter_own(name: &'static std::ffi::CStr) -> Option<InCall> {
-    limit().and_then(|_| enter(name, 0))
+/// Notes that this thread is in a function of our own until [`end_call`], if the user wants calls
+/// watched. Returns whether it did.
+pub fn begin_call(name: &'static std::ffi::CStr) -> bool {
+    limit().and_then(|_| threads::enter(name, 0)).map(std::mem::forget).is_some()
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use std::{iter, ptr, thread};
 
 use super::watchdog;
-use crate::host::{contain, fork, keep};
-use crate::system;
+use gpushim_host::system;
+use gpushim_host::{contain, fork, keep};
 
 const HISTORY: usize = 32;
 const NAP: Duration = Duration::from_millis(1);
@@ -51,7 +51,16 @@ pub fn enter(name: &'static CStr, frame: usize) -> Option<InCall> {
     Some(Ready::with_slot()?.enter(name, frame))
 }
 
+/// Ends the call that this thread is in, if there is one, in place of its [`InCall`].
+pub fn end_call() {
+    let slot = OWN.get();
+    if !ptr::eq(slot, &NO_SLOT) && Ready::now().is_none() {
+        drop(InCall(slot));
+    }
+}
+
 /// Runs `call` as after [`enter`]. The call also ends if a signal handler jumps out of it.
+#[cfg(target_os = "linux")]
 pub fn during<T>(name: &'static CStr, frame: usize, call: impl FnOnce() -> T) -> T {
     match Ready::with_slot() {
         Some(ready) => ready.during(name, frame, call),
@@ -80,13 +89,11 @@ impl Ready {
         Self::now()
     }
 
+    #[cfg(target_os = "linux")]
     #[inline(always)]
     pub fn during<T>(self, name: &'static CStr, frame: usize, call: impl FnOnce() -> T) -> T {
         extern "C" fn jumped_out(_: usize) {
-            let slot = OWN.get();
-            if !ptr::eq(slot, &NO_SLOT) && Ready::now().is_none() {
-                drop(InCall(slot));
-            }
+            end_call();
         }
         system::on_longjmp(jumped_out, || {
             let _in_call = self.enter(name, frame);
@@ -162,6 +169,7 @@ pub struct Sighting {
     slot: &'static Slot,
     steps: usize,
     pub name: &'static CStr,
+    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "only Linux reads the stack"))]
     pub frame: usize,
     pub pthread: usize,
     pub thread_id: u64,

@@ -10,11 +10,11 @@ use gpushim_plan::hang::{Hang, OtherCall};
 use gpushim_plan::settings::{Mode, OnHang};
 
 use super::threads::{self, Sighting};
-use crate::host::fork::Shared;
-use crate::host::log::warn;
-use crate::host::threads::Background;
-use crate::host::{contain, settings, signals};
 use crate::watch::{report, stack};
+use gpushim_host::fork::Shared;
+use gpushim_host::log::warn;
+use gpushim_host::threads::Background;
+use gpushim_host::{contain, settings, signals};
 
 const HUNG_STATUS: c_int = 86;
 /// How long a full pipe or a dead file server may put off the end that the user asked for.
@@ -57,7 +57,8 @@ pub(super) fn start() {
 
     let is_first = !IS_SET_UP.swap(true, Relaxed);
     if is_first {
-        stack::prepare();
+        #[cfg(target_os = "linux")]
+        stack::python::prepare();
         // SAFETY: a plain function of a library that is never unloaded.
         unsafe { libc::atexit(exiting) };
     }

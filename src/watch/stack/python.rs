@@ -5,11 +5,11 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 use std::{iter, mem};
 
-use super::Peeker;
+use super::peek::Peeker;
 use super::python_layout::{self as layout, Layout, Line};
-use crate::host::fork;
-use crate::loader::Landmark;
-use crate::loader::modules::{self, Module};
+use gpushim_host::fork;
+use gpushim_host::loader::Landmark;
+use gpushim_host::loader::modules::{self, Module};
 
 /// The list of threads changes under us, and could seem to have no end.
 const MAX_THREADS: usize = 10_000;

@@ -1,0 +1,201 @@
+//! The AAPCS64 convention. `x9` carries a word and `x10` a router: no C call uses either, and a
+//! linker's veneer spares them, as it does not `x16` and `x17`.
+//!
+//! - Nothing here starts with a landing pad, so the library must not be marked for branch target
+//!   identification. The return address is saved unsigned, as routers need it.
+//! - Slots and routes are read with `ldar`. A handler relies on all that was set up before its
+//!   route was published, and a plain load would order only what is read through the pointer.
+//! - `x8` and the vector registers are not saved. They carry a large result's address and
+//!   floating-point arguments, and the tables have no type for either.
+
+mod calls;
+
+use std::arch::naked_asm;
+
+pub use calls::imports_called;
+
+use super::{Frame, HANDLER_OFFSET, Relocations, THUNK_COUNT, THUNKS};
+
+pub const ARGUMENT_REGISTERS: usize = 8;
+
+pub const RELOCATIONS: Relocations =
+    Relocations { word: 257, copy: 1024, address: 1025, call: 1026 };
+
+/// Defines `$name` as a jump through a slot: word `$index` of `$slots`, which points at a route.
+/// While the slot is not positive, the call goes to `$router`, carrying `$index`.
+///
+/// The symbol covers only a jump to the rest. The loader prints a warning if it is larger than a
+/// program's variable of the same name.
+#[macro_export]
+macro_rules! slot_export {
+    ($name:ident, $slots:path, $index:expr, $router:path) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "b 3f",
+                ".cfi_endproc",
+                concat!(".pushsection .text.behind.", stringify!($name), ", \"ax\""),
+                ".balign 4",
+                ".cfi_startproc",
+                "3: adrp x9, {slots} + 8 * {index}",
+                "add x9, x9, :lo12:{slots} + 8 * {index}",
+                "ldar x9, [x9]",
+                "cmp x9, 0",
+                "b.le 2f",
+                "ldar x17, [x9]",
+                "br x17",
+                "2: mov x9, {index}",
+                "adrp x10, {router}",
+                "add x10, x10, :lo12:{router}",
+                "b {divert}",
+                ".cfi_endproc",
+                ".popsection",
+                slots = sym $slots,
+                index = const $index,
+                router = sym $router,
+                divert = sym $crate::arch::divert,
+            )
+        }
+        const _: $crate::arch::Router = $router;
+    };
+}
+
+/// Defines `$name` as a function that goes wherever `$router` says.
+#[macro_export]
+macro_rules! diverted {
+    ($(#[$attribute:meta])* $name:ident => $router:path) => {
+        #[unsafe(naked)]
+        $(#[$attribute])*
+        extern "C" fn $name() {
+            std::arch::naked_asm!(
+                ".cfi_startproc",
+                "adrp x10, {router}",
+                "add x10, x10, :lo12:{router}",
+                "b {divert}",
+                ".cfi_endproc",
+                router = sym $router,
+                divert = sym $crate::arch::divert,
+            )
+        }
+        const _: $crate::arch::Router = $router;
+    };
+}
+
+/// Lays out a `Frame` just below the caller's stack arguments, and points `x0` at it. Under it goes
+/// a frame record, without which a profiler would miss the caller.
+macro_rules! push_frame {
+    () => {
+        "stp x29, x30, [sp, -96]!
+         .cfi_def_cfa_offset 96
+         .cfi_offset x29, -96
+         .cfi_offset x30, -88
+         mov x29, sp
+         stp x9, x0, [sp, 16]
+         stp x1, x2, [sp, 32]
+         stp x3, x4, [sp, 48]
+         stp x5, x6, [sp, 64]
+         stp x7, x30, [sp, 80]
+         add x0, sp, 16"
+    };
+}
+
+macro_rules! pop_frame {
+    () => {
+        "ldp x29, x30, [sp], 96
+         .cfi_def_cfa_offset 0
+         .cfi_restore x29
+         .cfi_restore x30"
+    };
+}
+
+const _: () = assert!(size_of::<Frame>() == 96 - 16);
+
+/// The destination gets the carried word in `x16` too, where the loader's lazy binder expects the
+/// address of an import's entry.
+#[unsafe(naked)]
+pub extern "C" fn divert() {
+    naked_asm!(
+        ".cfi_startproc",
+        push_frame!(),
+        "blr x10",
+        "mov x17, x0",
+        "ldp x9, x0, [sp, 16]",
+        "ldp x1, x2, [sp, 32]",
+        "ldp x3, x4, [sp, 48]",
+        "ldp x5, x6, [sp, 64]",
+        "ldr x7, [sp, 80]",
+        pop_frame!(),
+        "mov x16, x9",
+        "br x17",
+        ".cfi_endproc",
+    )
+}
+
+/// Reached with a route in `x9`. The unwind directives let a C++ exception pass.
+#[unsafe(naked)]
+pub extern "C" fn intercept<const HANDLER_AT: usize>() {
+    naked_asm!(
+        ".cfi_startproc",
+        push_frame!(),
+        "ldr x17, [x9, {handler}]",
+        "blr x17",
+        pop_frame!(),
+        "ret",
+        ".cfi_endproc",
+        handler = const HANDLER_AT,
+    )
+}
+
+/// Reached with a route in `x9`.
+#[unsafe(naked)]
+pub extern "C" fn pass_route() {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov x2, x9",
+        "ldr x17, [x9, {handler}]",
+        "br x17",
+        ".cfi_endproc",
+        handler = const HANDLER_OFFSET,
+    )
+}
+
+/// Two halves of four instructions.
+pub(super) const THUNK_SIZE: usize = 32;
+pub(super) const THUNK_SECOND_HALF: usize = 16;
+
+#[unsafe(naked)]
+pub(super) extern "C" fn thunk_code() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".set .Lthunk, 0",
+        ".rept {count}",
+        "adrp x9, {thunks} + 16 * .Lthunk",
+        "add x9, x9, :lo12:{thunks} + 16 * .Lthunk",
+        "ldar x17, [x9]",
+        "br x17",
+        "add x9, x9, 8",
+        "ldar x9, [x9]",
+        "ldar x17, [x9]",
+        "br x17",
+        ".set .Lthunk, .Lthunk + 1",
+        ".endr",
+        ".cfi_endproc",
+        count = const THUNK_COUNT,
+        thunks = sym THUNKS,
+    )
+}
+
+/// The function that an `STT_GNU_IFUNC` symbol stands for.
+///
+/// # Safety
+/// `resolver` is such a symbol's address, in a module that has been relocated.
+pub unsafe fn resolve_indirect(resolver: usize) -> usize {
+    type Resolver = extern "C" fn(u64, *const ()) -> usize;
+    // SAFETY: the loader has always passed this word. No bit of it promises the second argument.
+    unsafe {
+        let resolver = std::mem::transmute::<usize, Resolver>(resolver);
+        resolver(libc::getauxval(libc::AT_HWCAP), std::ptr::null())
+    }
+}

@@ -1,0 +1,119 @@
+//! Linux's side. `macos.rs` has the same items.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicU32;
+use std::time::Duration;
+use std::{fs, ptr};
+
+pub use libc::__errno_location as errno_location;
+
+pub const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// Signals that cannot wait: a fault that is blocked kills the process, and Boehm's collector stops
+/// every thread with the last.
+pub const URGENT_SIGNALS: &[c_int] = &[
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+    libc::SIGSEGV,
+    libc::SIGSYS,
+    libc::SIGTRAP,
+    libc::SIGPWR,
+];
+
+/// Where libc keeps the environment's array.
+pub fn environ() -> *mut *const *const c_char {
+    unsafe extern "C" {
+        static mut environ: *const *const c_char;
+    }
+    &raw mut environ
+}
+
+/// Whether the program has privileges that its caller lacks, as a setuid one does.
+pub fn is_privileged() -> bool {
+    // SAFETY: getauxval has no preconditions.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+pub fn command_line() -> Vec<String> {
+    let line = fs::read("/proc/self/cmdline").unwrap_or_default();
+    String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// As `atexit`, but tied to no library, so that our own destructors do not run `handler` early.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        fn on_exit(call: extern "C" fn(c_int, extern "C" fn()), argument: *mut c_void) -> c_int;
+    }
+    extern "C" fn call(_status: c_int, handler: extern "C" fn()) {
+        handler();
+    }
+    // SAFETY: both are plain functions of a library that is never unloaded.
+    unsafe { on_exit(call, handler as *mut c_void) };
+}
+
+/// The number that a debugger shows for this thread.
+pub fn thread_id() -> u64 {
+    // SAFETY: that system call takes no argument and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) as u64 }
+}
+
+/// # Safety
+/// `thread` has been neither joined nor detached.
+pub unsafe fn name_thread(thread: libc::pthread_t, name: &CStr) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::pthread_setname_np(thread, name.as_ptr()) };
+}
+
+/// Discards one of `signals`, which this thread blocks, if one is pending.
+pub fn discard_pending(signals: &libc::sigset_t) {
+    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the set and the time are initialised, and the information may be null.
+    unsafe { libc::sigtimedwait(signals, ptr::null_mut(), &at_once) };
+}
+
+/// Sleeps while `word` is `seen`, for `limit` at most. Unlike a `Condvar` it reads no clock, which a
+/// preload such as libfaketime may have changed.
+pub fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
+    let limit =
+        libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() };
+    let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel only reads the word and the time.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, seen, &raw const limit) };
+}
+
+/// Ends every [`wait`] on `word`. A signal handler may call it.
+pub fn wake(word: &AtomicU32) {
+    let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel takes the address only as a name.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, c_int::MAX) };
+}
+
+/// Runs `work`, and `clean_up` if a `longjmp` leaves it, which runs no destructor. It may also run
+/// just before the destructors, when the thread is cancelled.
+///
+/// This is the list by which glibc releases its own locks on a jump out of a signal handler.
+#[inline(always)]
+pub fn on_longjmp<T>(clean_up: extern "C" fn(usize), work: impl FnOnce() -> T) -> T {
+    /// `struct _pthread_cleanup_buffer`
+    type Entry = MaybeUninit<[usize; 4]>;
+    unsafe extern "C" {
+        fn _pthread_cleanup_push(entry: *mut Entry, routine: extern "C" fn(usize), argument: usize);
+        fn _pthread_cleanup_pop(entry: *mut Entry, execute: c_int);
+    }
+    struct Listed(*mut Entry);
+    impl Drop for Listed {
+        #[inline(always)]
+        fn drop(&mut self) {
+            // SAFETY: the entry is this thread's latest.
+            unsafe { _pthread_cleanup_pop(self.0, 0) };
+        }
+    }
+
+    let mut entry = Entry::uninit();
+    let listed = Listed(&raw mut entry);
+    // SAFETY: the entry stays in this frame, and is off the list before the frame is left.
+    unsafe { _pthread_cleanup_push(listed.0, clean_up, 0) };
+    work()
+}

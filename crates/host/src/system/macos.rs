@@ -1,0 +1,72 @@
+//! macOS's side. `linux.rs` documents each item.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
+use std::thread;
+use std::time::Duration;
+
+pub use libc::__error as errno_location;
+
+pub const PTHREAD_CANCEL_DISABLE: c_int = 0;
+
+pub const URGENT_SIGNALS: &[c_int] =
+    &[libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
+
+pub fn environ() -> *mut *const *const c_char {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::_NSGetEnviron() }.cast()
+}
+
+pub fn is_privileged() -> bool {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::issetugid() != 0 }
+}
+
+pub fn command_line() -> Vec<String> {
+    std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect()
+}
+
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: a plain function, and dyld never unloads a library that has thread-local data.
+    unsafe { libc::atexit(handler) };
+}
+
+pub fn thread_id() -> u64 {
+    let mut id = 0;
+    // SAFETY: a null thread means this one, and it only stores a number.
+    unsafe { libc::pthread_threadid_np(0, &mut id) };
+    id
+}
+
+/// Here a thread can only name itself, so ours go without.
+///
+/// # Safety
+/// As on Linux.
+pub unsafe fn name_thread(_thread: libc::pthread_t, _name: &CStr) {}
+
+pub fn discard_pending(signals: &libc::sigset_t) {
+    let mut pending = MaybeUninit::zeroed();
+    // SAFETY: a set is a plain mask here, and both calls only store through their pointers.
+    unsafe {
+        libc::sigpending(pending.as_mut_ptr());
+        // There is no timed wait.
+        if pending.assume_init() & signals != 0 {
+            libc::sigwait(signals, &mut 0);
+        }
+    }
+}
+
+/// It polls, since older systems have no public way to wait on a word.
+pub fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
+    const NAP: Duration = Duration::from_millis(20);
+    let naps = (0..limit.as_millis() / NAP.as_millis()).take_while(|_| word.load(Acquire) == seen);
+    naps.for_each(|_| thread::sleep(NAP));
+}
+
+pub fn wake(_word: &AtomicU32) {}
+
+/// Here a `longjmp` goes unnoticed.
+pub fn on_longjmp<T>(_clean_up: extern "C" fn(usize), work: impl FnOnce() -> T) -> T {
+    work()
+}

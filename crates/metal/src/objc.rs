@@ -1,0 +1,164 @@
+//! The little that we need of Objective-C. Apple's runtime and GNU's both serve.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+
+use gpushim_host::fork;
+use gpushim_host::loaded_function;
+
+/// An object or a class.
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Object(pub NonNull<c_void>);
+
+/// A method's name, as the runtime has registered it.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Selector(NonNull<c_void>);
+
+// SAFETY: both are only addresses, and whoever sends a message answers for its thread.
+unsafe impl Send for Object {}
+// SAFETY: as above.
+unsafe impl Sync for Object {}
+// SAFETY: as above.
+unsafe impl Send for Selector {}
+// SAFETY: as above.
+unsafe impl Sync for Selector {}
+
+/// A method that takes no argument and returns nothing. It may throw.
+pub type Action = unsafe extern "C-unwind" fn(Object, Selector);
+
+type Method = NonNull<c_void>;
+type LookUp = unsafe extern "C-unwind" fn(Object, Selector) -> usize;
+
+enum Dispatch {
+    /// Apple's `objc_msgSend`, which is called as if it were the method.
+    Send(usize),
+    /// GNU's `objc_msg_lookup`.
+    LookUp(LookUp),
+}
+
+pub struct Runtime {
+    dispatch: Dispatch,
+    class_named: unsafe extern "C" fn(*const c_char) -> Option<Object>,
+    register_selector: unsafe extern "C" fn(*const c_char) -> Selector,
+    method_of: unsafe extern "C" fn(Object, Selector) -> Option<Method>,
+    implementation_of: unsafe extern "C" fn(Method) -> Action,
+    types_of: unsafe extern "C" fn(Method) -> *const c_char,
+    add_method: unsafe extern "C" fn(Object, Selector, Action, *const c_char) -> bool,
+    set_implementation: unsafe extern "C" fn(Method, Action) -> Action,
+}
+
+impl Runtime {
+    /// The process's, once it has one. We never load it.
+    pub fn loaded() -> Option<&'static Self> {
+        static FOUND: OnceLock<Runtime> = OnceLock::new();
+        FOUND.get().or_else(|| {
+            let found = Self::find()?;
+            Some(fork::postponed(|| FOUND.get_or_init(|| found)))
+        })
+    }
+
+    fn find() -> Option<Self> {
+        /// # Safety
+        /// `F` is the pointer type of the function `name`.
+        unsafe fn function<F>(name: &CStr) -> Option<F> {
+            // SAFETY: the caller's promise.
+            loaded_function(name).map(|address| unsafe { mem::transmute_copy(&address) })
+        }
+        // SAFETY: each field has the type that both runtimes' headers give its function.
+        unsafe {
+            let send = loaded_function(c"objc_msgSend").map(Dispatch::Send);
+            Some(Self {
+                dispatch: send.or_else(|| function(c"objc_msg_lookup").map(Dispatch::LookUp))?,
+                class_named: function(c"objc_lookUpClass")?,
+                register_selector: function(c"sel_registerName")?,
+                method_of: function(c"class_getInstanceMethod")?,
+                implementation_of: function(c"method_getImplementation")?,
+                types_of: function(c"method_getTypeEncoding")?,
+                add_method: function(c"class_addMethod")?,
+                set_implementation: function(c"method_setImplementation")?,
+            })
+        }
+    }
+
+    pub fn selector(&self, name: &CStr) -> Selector {
+        // SAFETY: the name is a C string, which the runtime copies.
+        unsafe { (self.register_selector)(name.as_ptr()) }
+    }
+
+    /// Runs none of the class's own code.
+    pub fn class(&self, name: &CStr) -> Option<Class<'_>> {
+        // SAFETY: the name is a C string.
+        unsafe { (self.class_named)(name.as_ptr()) }.map(|class| Class { runtime: self, class })
+    }
+
+    /// # Safety
+    /// `receiver` is alive, and its method takes no argument and returns an `R` in a register.
+    pub unsafe fn send<R>(&self, receiver: Object, selector: Selector) -> R {
+        type Typed<R> = unsafe extern "C-unwind" fn(Object, Selector) -> R;
+        // SAFETY: the caller's promise.
+        unsafe {
+            mem::transmute::<usize, Typed<R>>(self.entry(receiver, selector))(receiver, selector)
+        }
+    }
+
+    /// # Safety
+    /// `receiver` is alive, and is an `NSObject`.
+    pub unsafe fn responds(&self, receiver: Object, to: Selector) -> bool {
+        type Responds = unsafe extern "C-unwind" fn(Object, Selector, Selector) -> bool;
+        let question = self.selector(c"respondsToSelector:");
+        // SAFETY: the caller's promise, and that is the method's type.
+        unsafe {
+            mem::transmute::<usize, Responds>(self.entry(receiver, question))(
+                receiver, question, to,
+            )
+        }
+    }
+
+    /// # Safety
+    /// `receiver` is alive.
+    unsafe fn entry(&self, receiver: Object, selector: Selector) -> usize {
+        match self.dispatch {
+            Dispatch::Send(send) => send,
+            // SAFETY: the caller's promise.
+            Dispatch::LookUp(look_up) => unsafe { look_up(receiver, selector) },
+        }
+    }
+}
+
+pub struct Class<'a> {
+    runtime: &'a Runtime,
+    class: Object,
+}
+
+impl Class<'_> {
+    fn method(&self, name: &CStr) -> Option<Method> {
+        // SAFETY: the runtime gave us the class.
+        unsafe { (self.runtime.method_of)(self.class, self.runtime.selector(name)) }
+    }
+
+    /// What its instances run for `name`, inherited or not.
+    pub fn implementation(&self, name: &CStr) -> Option<Action> {
+        // SAFETY: the runtime gave us the method.
+        self.method(name).map(|method| unsafe { (self.runtime.implementation_of)(method) })
+    }
+
+    /// Makes this class and its heirs run `hook` for `name`, if they have such a method.
+    ///
+    /// # Safety
+    /// The method is an [`Action`].
+    pub unsafe fn hook(&self, name: &CStr, hook: Action) {
+        let (runtime, Some(method)) = (self.runtime, self.method(name)) else { return };
+        // SAFETY: the runtime gave us the class and the method, whose type the hook has.
+        unsafe {
+            // Changing an inherited method would change it for the parent and all its other heirs.
+            let types = (runtime.types_of)(method);
+            if !(runtime.add_method)(self.class, runtime.selector(name), hook, types) {
+                (runtime.set_implementation)(method, hook);
+            }
+        }
+    }
+}

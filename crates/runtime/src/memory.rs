@@ -1,0 +1,231 @@
+//! Plain allocation, in the same terms for the CUDA runtime, the CUDA driver and HIP.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::{mem, ptr};
+
+use gpushim_abi::constants::{NOT_CAPTURING, RELAXED_CAPTURE, SUCCESS};
+use gpushim_abi::types::{Opaque, Status, Stream};
+use gpushim_abi::{Api, Function, signatures as api};
+
+use super::Runtime;
+use super::hip::HipQueries;
+use super::places::{Place, Places, ask};
+use gpushim_host::{contain, fork};
+
+/// `Err` holds the vendor's status.
+pub type Outcome<T = ()> = Result<T, Status>;
+
+#[inline(always)]
+pub fn check(status: Status) -> Outcome {
+    #[cold]
+    fn failed(status: Status) -> Outcome {
+        Err(status)
+    }
+    if status == SUCCESS { Ok(()) } else { failed(status) }
+}
+
+type Allocate = unsafe extern "C-unwind" fn(*mut usize, usize) -> Status;
+type Free = unsafe extern "C-unwind" fn(usize) -> Status;
+type PoolOf = unsafe extern "C-unwind" fn(*mut Opaque, c_int) -> Status;
+type LastError = unsafe extern "C-unwind" fn() -> Status;
+
+pub struct Memory {
+    allocate: Allocate,
+    free: Free,
+    synchronize: unsafe extern "C-unwind" fn(Stream) -> Status,
+    is_capturing: unsafe extern "C-unwind" fn(Stream, *mut c_int) -> Status,
+    exchange_capture_mode: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
+    /// The current and the default pool. Old releases have neither.
+    pools: Option<(PoolOf, PoolOf)>,
+    /// Taking and peeking. The driver keeps no last error.
+    last_error: Option<(LastError, LastError)>,
+    pub places: Places,
+    pub hip: Option<Box<HipQueries>>,
+}
+
+impl Runtime {
+    /// `None` if it lacks a function that we need. The first call may start the runtime.
+    #[inline(always)]
+    pub fn memory(&'static self) -> Option<&'static Memory> {
+        // SAFETY: it is null, or points into our own cell, which never changes once it is set.
+        unsafe { self.usable_memory.load(Acquire).as_ref() }.or_else(|| self.find_memory())
+    }
+
+    #[cold]
+    fn find_memory(&'static self) -> Option<&'static Memory> {
+        if let Some(known) = self.memory.get() {
+            return known.as_ref();
+        }
+        // The CUDA runtime loads the driver on first use, and we are about to look for it.
+        if let Some(Some(current)) = contain(|| self.function(api::cudaGetDevice)) {
+            // SAFETY: it only stores a number. If it fails, so will the program's call.
+            let _ = ask(|device| unsafe { current(device) });
+        }
+        // Outside the cell, because finding a function may ask the loader.
+        let found = contain(|| Memory::of(self)).flatten();
+        let memory = fork::postponed(|| self.memory.get_or_init(|| found)).as_ref()?;
+        self.usable_memory.store(ptr::from_ref(memory).cast_mut(), Release);
+        Some(memory)
+    }
+}
+
+impl Memory {
+    fn of(runtime: &'static Runtime) -> Option<Self> {
+        /// The function that plays a part in this runtime's API.
+        macro_rules! function {
+            ($runtime:ident, $driver:ident, $hip:ident) => {
+                runtime.function(match runtime.api() {
+                    Api::CudaRuntime => api::$runtime,
+                    Api::CudaDriver => api::$driver,
+                    Api::Hip => api::$hip,
+                    Api::Miopen => return None,
+                })
+            };
+        }
+        let (allocate, free) = match runtime.api() {
+            Api::CudaRuntime => (Function::cudaMalloc, Function::cudaFree),
+            Api::CudaDriver => (Function::cuMemAlloc_v2, Function::cuMemFree_v2),
+            Api::Hip => (Function::hipMalloc, Function::hipFree),
+            Api::Miopen => return None,
+        };
+        let (allocate, free) = (runtime.front_door(allocate)?, runtime.front_door(free)?);
+        let errors = |take, peek| runtime.function(take).zip(runtime.function(peek));
+        Some(Self {
+            // SAFETY: each role fixes these parameters, and a device pointer is a word.
+            allocate: unsafe { mem::transmute::<usize, Allocate>(allocate) },
+            // SAFETY: as above.
+            free: unsafe { mem::transmute::<usize, Free>(free) },
+            synchronize: function!(
+                cudaStreamSynchronize,
+                cuStreamSynchronize,
+                hipStreamSynchronize
+            )?,
+            is_capturing: function!(
+                cudaStreamIsCapturing,
+                cuStreamIsCapturing,
+                hipStreamIsCapturing
+            )?,
+            exchange_capture_mode: function!(
+                cudaThreadExchangeStreamCaptureMode,
+                cuThreadExchangeStreamCaptureMode,
+                hipThreadExchangeStreamCaptureMode
+            )?,
+            pools: function!(cudaDeviceGetMemPool, cuDeviceGetMemPool, hipDeviceGetMemPool).zip(
+                function!(
+                    cudaDeviceGetDefaultMemPool,
+                    cuDeviceGetDefaultMemPool,
+                    hipDeviceGetDefaultMemPool
+                ),
+            ),
+            last_error: errors(api::cudaGetLastError, api::cudaPeekAtLastError)
+                .or_else(|| errors(api::hipGetLastError, api::hipPeekAtLastError)),
+            places: Places::of(runtime)?,
+            hip: HipQueries::of(runtime),
+        })
+    }
+
+    /// Allocates on `stream`'s device, which must not be capturing. `Err` if it came to no attempt.
+    ///
+    /// # Safety
+    /// `block` is valid for the vendor's allocator.
+    #[inline(always)]
+    pub unsafe fn allocate_for(
+        &self,
+        stream: Stream,
+        block: *mut usize,
+        size: usize,
+    ) -> Outcome<Status> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.places.away(stream)? {
+                None => self.beside_captures(|| (self.allocate)(block, size)),
+                Some(there) => self.allocate_at(there, block, size),
+            }
+        }
+    }
+
+    /// Allocates on `device`, or on the current one.
+    pub fn allocate_on(&self, device: Option<c_int>, size: usize) -> Outcome<usize> {
+        let mut block = 0;
+        // SAFETY: the vendor only stores the block's address there.
+        check(unsafe { self.allocate_at(self.places.of_device(device)?, &mut block, size) }?)?;
+        Ok(block)
+    }
+
+    /// # Safety
+    /// As for [`Self::allocate_for`].
+    #[cold]
+    unsafe fn allocate_at(&self, there: Place, block: *mut usize, size: usize) -> Outcome<Status> {
+        // SAFETY: the caller's promise.
+        let allocate = || self.beside_captures(|| unsafe { (self.allocate)(block, size) });
+        let (attempt, back) = self.places.at(there, allocate)?;
+        let Err(stranded) = back else { return attempt };
+        // The program has to hear that its thread is on another device, so the allocation fails.
+        if attempt == Ok(SUCCESS) {
+            // SAFETY: the vendor has just stored a block there, which nobody else has seen.
+            let _ = unsafe { self.free_after(None, block.replace(0)) };
+        }
+        Ok(stranded)
+    }
+
+    /// Frees `block` once `stream`, which must not be capturing, has finished its earlier work. On
+    /// error the block is still allocated.
+    ///
+    /// # Safety
+    /// The program has given `block` up.
+    #[inline(always)]
+    pub unsafe fn free_after(&self, stream: Option<Stream>, block: usize) -> Outcome {
+        // SAFETY: the vendor checks both. NVIDIA does not promise that a free waits by itself.
+        self.beside_captures(|| unsafe {
+            stream.map_or(Ok(()), |stream| check((self.synchronize)(stream)))?;
+            check((self.free)(block))
+        })?
+    }
+
+    /// While any thread captures a graph, a plain allocation, free or wait fails and ruins the
+    /// capture, unless the calling thread is in relaxed mode.
+    #[inline(always)]
+    pub fn beside_captures<T>(&self, work: impl FnOnce() -> T) -> Outcome<T> {
+        let mut mode = RELAXED_CAPTURE;
+        // SAFETY: it swaps this thread's mode with `mode`.
+        check(unsafe { (self.exchange_capture_mode)(&mut mode) })?;
+        let result = work();
+        // SAFETY: as above. If this fails, the work is done all the same.
+        unsafe { (self.exchange_capture_mode)(&mut mode) };
+        Ok(result)
+    }
+
+    #[inline(always)]
+    pub fn is_capturing(&self, stream: Stream) -> Outcome<bool> {
+        // SAFETY: the stream is one that the program has passed to the same vendor.
+        Ok(ask(|status| unsafe { (self.is_capturing)(stream, status) })? != NOT_CAPTURING)
+    }
+
+    /// The number of `stream`'s device. The stream must not be capturing.
+    pub fn device_of(&self, stream: Stream) -> Outcome<c_int> {
+        let (device, back) = self.places.at_stream(stream, || self.places.current_device())?;
+        back.and(device)
+    }
+
+    /// `device`'s current pool and its default one.
+    pub fn pools_of(&self, device: c_int) -> Option<(usize, usize)> {
+        // SAFETY: each only stores a handle.
+        let pool = |query: PoolOf| ask(|pool| unsafe { query(pool, device) }).ok();
+        let (current, default) = self.pools?;
+        Some((pool(current)? as usize, pool(default)? as usize))
+    }
+
+    /// Discards the error of a call that the program did not make, or that we have made good.
+    #[cold]
+    pub fn forget_error(&self) {
+        // SAFETY: it takes no argument.
+        self.last_error.map(|(take, _)| unsafe { take() });
+    }
+
+    /// What the program would get if it asked for its last error now.
+    pub fn last_error(&self) -> Option<Status> {
+        // SAFETY: it takes no argument.
+        self.last_error.map(|(_, peek)| unsafe { peek() })
+    }
+}

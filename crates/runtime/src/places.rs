@@ -1,0 +1,183 @@
+//! Where a plain allocation lands: on the current device, or in the current context.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use gpushim_abi::types::{Opaque, Status, Stream};
+use gpushim_abi::{Api, signatures as api};
+
+use super::{Outcome, Runtime, check};
+use gpushim_host::fork::Shared;
+
+/// A device's number or a context's handle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Place(usize);
+
+pub struct Devices {
+    current: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
+    select: unsafe extern "C-unwind" fn(c_int) -> Status,
+    of_stream: unsafe extern "C-unwind" fn(Stream, *mut c_int) -> Status,
+}
+
+pub struct Contexts {
+    current: unsafe extern "C-unwind" fn(*mut Opaque) -> Status,
+    select: unsafe extern "C-unwind" fn(Opaque) -> Status,
+    of_stream: unsafe extern "C-unwind" fn(Stream, *mut Opaque) -> Status,
+    current_device: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
+    initialise: unsafe extern "C-unwind" fn(u32) -> Status,
+    retain_primary: unsafe extern "C-unwind" fn(*mut Opaque, c_int) -> Status,
+    /// The primary contexts that we hold, so that our blocks outlive their other users.
+    primaries: Shared<BTreeMap<c_int, Place>>,
+}
+
+pub enum Places {
+    Devices(Devices),
+    Contexts(Contexts),
+}
+
+/// What `query` stores through its pointer.
+#[inline(always)]
+pub(super) fn ask<T>(query: impl FnOnce(*mut T) -> Status) -> Outcome<T> {
+    let mut answer = MaybeUninit::uninit();
+    check(query(answer.as_mut_ptr()))?;
+    // SAFETY: a query that succeeds has stored its answer.
+    Ok(unsafe { answer.assume_init() })
+}
+
+impl Contexts {
+    fn of(driver: &Runtime) -> Option<Self> {
+        Some(Self {
+            current: driver.function(api::cuCtxGetCurrent)?,
+            select: driver.function(api::cuCtxSetCurrent)?,
+            of_stream: driver.function(api::cuStreamGetCtx)?,
+            current_device: driver.function(api::cuCtxGetDevice)?,
+            initialise: driver.function(api::cuInit)?,
+            retain_primary: driver.function(api::cuDevicePrimaryCtxRetain)?,
+            primaries: Shared::new(BTreeMap::new()),
+        })
+    }
+
+    fn primary(&self, device: c_int) -> Outcome<Place> {
+        if let Some(held) = self.primaries.with(|all| all.get(&device).copied()) {
+            return Ok(held);
+        }
+        // SAFETY: both check their arguments. If two threads race, a second reference is held.
+        let context = unsafe {
+            check((self.initialise)(0))?;
+            Place(ask(|context| (self.retain_primary)(context, device))? as usize)
+        };
+        self.primaries.with(|all| all.insert(device, context));
+        Ok(context)
+    }
+}
+
+impl Places {
+    pub fn of(runtime: &Runtime) -> Option<Self> {
+        let devices = |current, select, of_stream| {
+            Some(Self::Devices(Devices {
+                current: runtime.function(current)?,
+                select: runtime.function(select)?,
+                of_stream: runtime.function(of_stream)?,
+            }))
+        };
+        match runtime.api() {
+            Api::Hip => devices(api::hipGetDevice, api::hipSetDevice, api::hipStreamGetDevice),
+            Api::Miopen => None,
+            Api::CudaDriver => Contexts::of(runtime).map(Self::Contexts),
+            // The runtime works in the driver's current context. Going by that needs no CUDA 12.8,
+            // and keeps a context of the program's own, which `cudaSetDevice` would replace.
+            Api::CudaRuntime => Runtime::reached_from(Api::CudaDriver, runtime.extent.start)
+                .and_then(Self::of)
+                .or_else(|| {
+                    devices(api::cudaGetDevice, api::cudaSetDevice, api::cudaStreamGetDevice)
+                }),
+        }
+    }
+
+    /// `stream`'s place, unless it is the current one. The stream must not be capturing.
+    #[inline(always)]
+    pub fn away(&self, stream: Stream) -> Outcome<Option<Place>> {
+        if stream.is_default() {
+            return Ok(None);
+        }
+        // SAFETY: the stream is one that the program has passed to the same vendor, and each
+        // function only stores its answer.
+        unsafe {
+            Ok(match self {
+                Self::Devices(by) => {
+                    let there = ask(|at| (by.of_stream)(stream, at))?;
+                    (there != ask(|at| (by.current)(at))?).then_some(Place(there as usize))
+                }
+                Self::Contexts(by) => {
+                    let there = ask(|at| (by.of_stream)(stream, at))?;
+                    (there != ask(|at| (by.current)(at))?).then_some(Place(there as usize))
+                }
+            })
+        }
+    }
+
+    /// Runs `work` where `stream` is, and comes back.
+    pub fn at_stream<T>(&self, stream: Stream, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
+        match self.away(stream)? {
+            Some(there) => self.at(there, work),
+            None => Ok((work(), Ok(()))),
+        }
+    }
+
+    /// Runs `work` on `device`, or on the current one, and comes back.
+    pub fn at_device<T>(
+        &self,
+        device: Option<c_int>,
+        work: impl FnOnce() -> T,
+    ) -> Outcome<(T, Outcome)> {
+        self.at(self.of_device(device)?, work)
+    }
+
+    pub(super) fn of_device(&self, device: Option<c_int>) -> Outcome<Place> {
+        match (self, device) {
+            (Self::Devices(_), Some(device)) => Ok(Place(device as usize)),
+            (Self::Devices(_), None) => self.current(),
+            (Self::Contexts(by), Some(device)) => by.primary(device),
+            // As in the runtime, a thread that has chosen no device is on the first.
+            (Self::Contexts(by), None) => by.primary(self.current_device().unwrap_or(0)),
+        }
+    }
+
+    pub fn current_device(&self) -> Outcome<c_int> {
+        let (Self::Devices(Devices { current: query, .. })
+        | Self::Contexts(Contexts { current_device: query, .. })) = self;
+        // SAFETY: it only stores a number.
+        ask(|device| unsafe { query(device) })
+    }
+
+    /// `Err` if `work` did not run. Otherwise its result, and whether we got back.
+    pub(super) fn at<T>(&self, there: Place, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
+        let here = self.current()?;
+        if here != there {
+            self.select(there)?;
+        }
+        let result = work();
+        Ok((result, if here == there { Ok(()) } else { self.select(here) }))
+    }
+
+    fn current(&self) -> Outcome<Place> {
+        // SAFETY: each only stores its answer.
+        unsafe {
+            Ok(match self {
+                Self::Devices(by) => Place(ask(|at| (by.current)(at))? as usize),
+                Self::Contexts(by) => Place(ask(|at| (by.current)(at))? as usize),
+            })
+        }
+    }
+
+    fn select(&self, Place(place): Place) -> Outcome {
+        // SAFETY: a place is a number, which the vendor checks, or a context that it gave us.
+        check(unsafe {
+            match self {
+                Self::Devices(by) => (by.select)(place as c_int),
+                Self::Contexts(by) => (by.select)(place as Opaque),
+            }
+        })
+    }
+}
