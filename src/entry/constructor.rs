@@ -10,9 +10,6 @@ fn construct() {
     contain(|| {
         loads::at_start();
         report::set_up();
-        fixes::start_lines::around(|| {
-            fixes::at_start();
-            fixes::devices::at_start();
-        });
+        fixes::start_lines::around(fixes::at_start);
     });
 }

@@ -12,7 +12,7 @@ use super::proc_address;
 use gpushim_c_api::runtime_queue;
 use gpushim_c_api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained};
 use gpushim_host::loader::modules::{self, Module};
-use gpushim_runtimes::{Call, Route, Runtime};
+use gpushim_runtimes::{Call, Next, Route, Runtime};
 
 /// Whether a CUDA runtime, which may be a static one that we cannot see, is using the driver.
 static DRIVER_IS_BELOW: AtomicBool = AtomicBool::new(false);
@@ -56,9 +56,9 @@ pub fn stand_in_front(route: &'static Route) {
     }
 }
 
-extern "C-unwind" fn open_afterwards(call: &Call) -> usize {
+extern "C-unwind" fn open_afterwards(call: &Call, next: Next) -> usize {
     let route = call.route();
-    let result = runtime_queue::held_back(|| route.past_front(call));
+    let result = runtime_queue::held_back(|| next.call(call));
     // After a failure, the tasks' own calls could overwrite the last error.
     if is_public(route.function) && Call::status(result) == SUCCESS {
         runtime_queue::catch_up();

@@ -7,6 +7,7 @@
 use std::ffi::CStr;
 use std::ptr;
 
+use gpushim_abi::arguments::LookUp;
 use gpushim_abi::constants::{
     CU_GET_PROC_ADDRESS_LEGACY_STREAM, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, SUCCESS,
 };
@@ -15,13 +16,13 @@ use gpushim_abi::{Api, Function, signatures};
 use super::{binding, wiring};
 use gpushim_host::contain;
 use gpushim_host::loader::modules;
-use gpushim_runtimes::{Call, Runtime};
+use gpushim_runtimes::{Call, Next, Runtime};
 
-pub extern "C-unwind" fn look_up(call: &Call) -> usize {
-    let result = call.forward();
+pub extern "C-unwind" fn look_up(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
     if Call::status(result) == SUCCESS
         // SAFETY: the vendor has just stored its answer there.
-        && let Some(answer) = unsafe { (call.word(1) as *mut usize).as_mut() }
+        && let Some(answer) = unsafe { call.arguments::<LookUp>().function.as_mut() }
         && let Some(function) = call.text().and_then(|name| identify(name, *answer))
     {
         let resolver = call.route().target;

@@ -1,4 +1,4 @@
-//! Puts the plan's hooks on the routes.
+//! Puts the layers on the routes.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,14 +8,13 @@ use gpushim_abi::{Api, Function, Role};
 use super::{first_call, proc_address};
 use crate::fixes;
 use crate::fixes::devices::too_late;
-use crate::fixes::exit_frees;
 use crate::fixes::support::hip_start;
 use crate::watch::{calls, copies, inherited};
 use gpushim_host::arch::{Frame, diverted};
 use gpushim_host::contain;
 use gpushim_host::loader::{modules, scope};
 use gpushim_host::log::{self, Level, debug, info, warn};
-use gpushim_runtimes::{Hook, Layers, Route, Runtime};
+use gpushim_runtimes::{Layer, Route, Runtime, Stage};
 
 static ANY_RUNTIME: AtomicBool = AtomicBool::new(false);
 
@@ -122,18 +121,22 @@ fn route_to(
 
 fn route_in(function: Function, target: usize, runtime: usize) -> Option<&'static Route> {
     let runtime = runtime_at(function.api(), runtime)?;
-    let route = runtime.route(function, target, || layers(runtime, function));
+    let tripwire = log::shows(Level::Warn).then_some(tripped as *const () as usize);
+    let route = runtime.route(function, target, tripwire, || layers(runtime, function));
     let how = if route.is_hooked() { "through a hook" } else { "straight" };
     debug!("{} goes {how} to {}", function.name(), runtime.path.display());
     first_call::stand_in_front(route);
     Some(route)
 }
 
-fn layers(runtime: &'static Runtime, function: Function) -> Layers {
-    let (gate, hook) = (exit_frees::gate(runtime, function), hook(runtime, function));
-    let watcher = calls::watcher(function, gate.is_some() || hook.is_some());
-    let tripwire = log::shows(Level::Warn).then_some(tripped as *const () as usize);
-    Layers { tripwire, watcher, gate, hook }
+fn layers(runtime: &'static Runtime, function: Function) -> Vec<Layer> {
+    let own = |function| fixes::layers(runtime, function).chain(too_late::layer(function));
+    // A resolver's answers need wrapping only if some function could want a layer.
+    let mut siblings = Function::exported().filter(|other| other.api() == function.api());
+    let wraps = function.role() == Role::LookUp
+        && (calls::is_wanted() || siblings.any(|other| own(other).next().is_some()));
+    let wrapper = wraps.then(|| Layer::new(Stage::Notes, proc_address::look_up));
+    calls::layers(function).chain(own(function)).chain(wrapper).collect()
 }
 
 diverted!(tripped => first_use);
@@ -144,15 +147,4 @@ extern "C" fn first_use(frame: &mut Frame) -> usize {
     let route = unsafe { &*(frame.carried as *const Route) };
     contain(too_late::compare);
     inherited::tripwire(route.function).unwrap_or_else(|| route.disarm())
-}
-
-fn hook(runtime: &'static Runtime, function: Function) -> Option<Hook> {
-    let own_hook = |function| fixes::hook(runtime, function).or_else(|| too_late::hook(function));
-    if function.role() != Role::LookUp {
-        return own_hook(function);
-    }
-    // A resolver's answers need wrapping only if some function could want a hook.
-    let mut siblings = Function::exported().filter(|other| other.api() == function.api());
-    let is_hooked = |other| own_hook(other).is_some() || exit_frees::gate(runtime, other).is_some();
-    (calls::is_wanted() || siblings.any(is_hooked)).then_some(Hook::always(proc_address::look_up))
 }

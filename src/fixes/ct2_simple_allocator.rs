@@ -10,9 +10,10 @@ use std::sync::OnceLock;
 
 use gpushim_abi::Api;
 use gpushim_abi::constants::OUT_OF_MEMORY;
-use gpushim_plan::{Fix, FixState, faults};
+use gpushim_plan::rules::ct2_simple_allocator as rule;
+use gpushim_plan::{Fix, FixState};
 
-use super::Cure;
+use super::cure::Cure;
 use super::support::{Error, is_ctranslate2};
 use crate::watch::outcomes;
 use gpushim_host::arch::{Frame, diverted};
@@ -84,8 +85,8 @@ impl Cure for Ct2SimpleAllocator {
 }
 
 fn is_wanted() -> bool {
-    settings().forces(FIX) && environment::variable(faults::CT2_ALLOCATOR).is_none()
-        || faults::ct2_wants_simple(settings().wants_stateless(), &environment::variable)
+    settings().forces(FIX) && environment::variable(rule::CT2_ALLOCATOR).is_none()
+        || rule::ct2_wants_simple(settings().wants_stateless(), &environment::variable)
 }
 
 diverted!(get_allocator => choose);

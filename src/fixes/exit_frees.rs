@@ -15,28 +15,26 @@ use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Function, Role};
 use gpushim_plan::{Fix, FixState};
 
-use super::Cure;
+use super::cure::Cure;
 use super::support::{Error, hip_start};
 use crate::watch::outcomes;
 use gpushim_host::fork::Shared;
 use gpushim_host::loader::imports;
 use gpushim_host::log::Level;
 use gpushim_host::{contain, settings};
-use gpushim_runtimes::{Call, Gate, Route, Runtime};
+use gpushim_runtimes::{Call, Layer, Next, Route, Runtime, Stage};
 
 const FIX: Fix = Fix::ExitFrees;
 const NAP: Duration = Duration::from_millis(1);
 /// Two seconds' worth. A free waits for the device, which may never finish.
 const MAX_NAPS: usize = 2000;
 
-/// The sign bit of [`Shutdown::traffic`].
+/// The sign bit of a runtime's `frees_in_flight`.
 const CLOSED: isize = isize::MIN;
 
 /// One runtime's. A `dlclose` shuts that one down too, and must leave the others be.
 struct Shutdown {
     runtime: &'static Runtime,
-    /// The calls in flight, and [`CLOSED`].
-    traffic: AtomicIsize,
     closer: AtomicUsize,
     older: Option<&'static Shutdown>,
 }
@@ -60,7 +58,7 @@ impl Cure for ExitFrees {
     fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
         /// The threads whose calls were in flight are gone.
         extern "C" fn in_child() {
-            shutdowns().for_each(|one| _ = one.traffic.fetch_and(CLOSED, Relaxed));
+            shutdowns().for_each(|one| _ = one.runtime.frees_in_flight.fetch_and(CLOSED, Relaxed));
         }
 
         let ours = register_destructor as *const () as usize;
@@ -77,7 +75,7 @@ impl Cure for ExitFrees {
 
         let is_first = ADDING.with(|()| {
             let older = shutdowns().next();
-            let shutdown = Shutdown { runtime, traffic: 0.into(), closer: 0.into(), older };
+            let shutdown = Shutdown { runtime, closer: 0.into(), older };
             NEWEST.store(Box::leak(Box::new(shutdown)), Release);
             older.is_none()
         });
@@ -87,37 +85,41 @@ impl Cure for ExitFrees {
         }
         Ok(())
     }
-}
 
-/// The gate for `function`, if it gives something up. So does `hipSetDevice`, for our purpose: a
-/// free is often preceded by one.
-pub fn gate(runtime: &Runtime, function: Function) -> Option<Gate> {
-    use Function::{hipFreeHost, hipHostFree, hipMemRelease, hipSetDevice};
-    let gives_up =
-        matches!(function.role(), Role::Free | Role::FreeAsync | Role::Destroy | Role::DestroyPool)
-            || matches!(function, hipHostFree | hipFreeHost | hipMemRelease | hipSetDevice);
-    let shutdown = gives_up.then(|| shutdown_where(|other| other == runtime))??;
-    Some(Gate { handler: among_hooks, short_handler: alone, traffic: &shutdown.traffic })
+    /// The gate is on each function that gives something up. So does `hipSetDevice`, for our
+    /// purpose: a free is often preceded by one.
+    fn layer(&self, runtime: &'static Runtime, function: Function) -> Option<Layer> {
+        use Function::{hipFreeHost, hipHostFree, hipMemRelease, hipSetDevice};
+        let gives_up =
+            matches!(
+                function.role(),
+                Role::Free | Role::FreeAsync | Role::Destroy | Role::DestroyPool
+            ) || matches!(function, hipHostFree | hipFreeHost | hipMemRelease | hipSetDevice);
+        let is_wanted = gives_up && shutdown_where(|other| other == runtime).is_some();
+        is_wanted.then(|| Layer {
+            when_alone: Some(alone),
+            ..Layer::new(Stage::ExitGuard, among_layers)
+        })
+    }
 }
 
 /// Runs `gpushim_free`'s work, which asks HIP several things before it frees, or skips it.
 pub fn unless_exiting(runtime: &Runtime, free: &mut dyn FnMut()) {
     let Some(shutdown) = shutdown_where(|other| other == runtime) else { return free() };
-    let in_flight = InFlight::admit(&shutdown.traffic);
-    if in_flight.is_some() || !skips(&shutdown.traffic, runtime, "gpushim_free") {
+    let in_flight = InFlight::admit(shutdown.runtime);
+    if in_flight.is_some() || !skips(shutdown.runtime, "gpushim_free") {
         free();
     }
 }
 
-extern "C-unwind" fn among_hooks(call: &Call) -> usize {
+extern "C-unwind" fn among_layers(call: &Call, next: Next) -> usize {
     #[cold]
     #[inline(never)]
-    fn late(call: &Call) -> usize {
-        skip(call.route()).unwrap_or_else(|| call.route().past_gate(call))
+    fn late(call: &Call, next: Next) -> usize {
+        skip(call.route()).unwrap_or_else(|| next.call(call))
     }
-    let route = call.route();
-    let Some(_in_flight) = InFlight::admit(route.traffic) else { return late(call) };
-    route.past_gate(call)
+    let Some(_in_flight) = InFlight::admit(call.route().runtime) else { return late(call, next) };
+    next.call(call)
 }
 
 extern "C-unwind" fn alone(first: usize, second: usize, route: &'static Route) -> usize {
@@ -127,7 +129,7 @@ extern "C-unwind" fn alone(first: usize, second: usize, route: &'static Route) -
         // SAFETY: as below.
         skip(route).unwrap_or_else(|| unsafe { route.call_target(first, second) })
     }
-    let Some(_in_flight) = InFlight::admit(route.traffic) else {
+    let Some(_in_flight) = InFlight::admit(route.runtime) else {
         return late(first, second, route);
     };
     // SAFETY: those are the caller's own words, and a short handler's function takes no more.
@@ -140,7 +142,8 @@ struct InFlight(&'static AtomicIsize);
 impl InFlight {
     /// `None` if the gate has closed. The call is counted even so, until it has been to [`skips`].
     #[inline(always)]
-    fn admit(traffic: &'static AtomicIsize) -> Option<Self> {
+    fn admit(runtime: &'static Runtime) -> Option<Self> {
+        let traffic = &runtime.frees_in_flight;
         (traffic.fetch_add(1, Acquire).wrapping_add(1) >= 0).then(|| Self(traffic))
     }
 }
@@ -154,11 +157,11 @@ impl Drop for InFlight {
 
 /// The result for a call that found the gate closed, unless it is to go through.
 fn skip(route: &Route) -> Option<usize> {
-    skips(route.traffic, route.runtime, route.function.name()).then_some(SUCCESS as usize)
+    skips(route.runtime, route.function.name()).then_some(SUCCESS as usize)
 }
 
-fn skips(traffic: &'static AtomicIsize, runtime: &Runtime, call: &str) -> bool {
-    drop(InFlight(traffic));
+fn skips(runtime: &'static Runtime, call: &str) -> bool {
+    drop(InFlight(&runtime.frees_in_flight));
     let is_other_thread = |shutdown: &Shutdown| shutdown.closer.load(Relaxed) != this_thread();
     let decide = || {
         shutdown_where(|other| other == runtime).is_some_and(is_other_thread) && act(runtime, call)
@@ -203,7 +206,8 @@ unsafe extern "C" fn register_destructor(
 /// Of all its registrations, only the first to run finds the gate open.
 unsafe extern "C" fn close(shutdown: *mut c_void) {
     // SAFETY: it was registered with a leaked `Shutdown`.
-    let Shutdown { runtime, traffic, closer, .. } = unsafe { &*shutdown.cast::<Shutdown>() };
+    let Shutdown { runtime, closer, .. } = unsafe { &*shutdown.cast::<Shutdown>() };
+    let traffic = &runtime.frees_in_flight;
     if closer.compare_exchange(0, this_thread(), Relaxed, Relaxed).is_err() {
         return;
     }

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Cure;
+use super::cure::Cure;
 use super::support::Error;
 use gpushim_host::loader::modules::Module;
 

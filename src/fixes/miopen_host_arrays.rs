@@ -7,36 +7,36 @@
 use std::ffi::c_int;
 use std::{ptr, slice};
 
+use gpushim_abi::arguments::CtcLoss;
 use gpushim_abi::constants::hipMemcpyDeviceToHost;
 use gpushim_abi::types::{Opaque, Stream};
 use gpushim_abi::{Api, Function, Role, Signature, signatures as api};
 use gpushim_plan::{Fix, FixState};
 
-use super::Cure;
+use super::cure::Cure;
 use super::support::{Error, attempt};
 use crate::watch::outcomes;
 use gpushim_host::log::Level;
 use gpushim_host::{contain, settings};
-use gpushim_runtimes::{Call, Hook, Runtime, check};
+use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage, check};
 
 const FIX: Fix = Fix::MiopenHostArrays;
 
-/// Both functions take these, in this order, from this argument word on.
 const ARRAYS: [&str; 3] = ["labels", "label_lengths", "input_lengths"];
-const FIRST_ARRAY: usize = 3;
 
 pub struct MiopenHostArrays;
 
 impl Cure for MiopenHostArrays {
-    fn hook(&self, _: &'static Runtime, function: Function) -> Option<Hook> {
-        (function.role() == Role::CtcLoss).then_some(Hook::always(ctc_loss))
+    fn layer(&self, _: &'static Runtime, function: Function) -> Option<Layer> {
+        (function.role() == Role::CtcLoss).then(|| Layer::new(Stage::Repair, ctc_loss))
     }
 }
 
-extern "C-unwind" fn ctc_loss(call: &Call) -> usize {
-    let arrays: [usize; ARRAYS.len()] = std::array::from_fn(|at| call.word(FIRST_ARRAY + at));
+extern "C-unwind" fn ctc_loss(call: &Call, next: Next) -> usize {
+    let asked: CtcLoss = call.arguments();
+    let arrays = [asked.labels, asked.label_lengths, asked.input_lengths].map(|at| at as usize);
     let Some(unreadable) = arrays.iter().position(|&array| is_out_of_reach(array)) else {
-        return call.forward();
+        return next.call(call);
     };
     let state = settings().decide(FIX, call.route().runtime.release, true);
     let announce = || {
@@ -45,18 +45,18 @@ extern "C-unwind" fn ctc_loss(call: &Call) -> usize {
     };
     if state != FixState::Applied {
         announce();
-        return call.forward();
+        return next.call(call);
     }
     let Some(copies) = Copier::of(call).and_then(|copier| copier.copy_all(arrays)) else {
-        return call.forward();
+        return next.call(call);
     };
     if copies.iter().any(Option::is_some) {
         announce();
     }
     let address = |at: usize| copies[at].as_ref().map_or(arrays[at], |copy| copy.as_ptr().addr());
-    let changes = [0, 1, 2].map(|at| (FIRST_ARRAY + at, address(at)));
+    let [labels, label_lengths, input_lengths] = [0, 1, 2].map(|at| address(at) as *mut c_int);
     // SAFETY: each copy holds all that MIOpen reads of its array, and it keeps none past the call.
-    unsafe { call.forward_with_all(&changes) }
+    next.call(&unsafe { call.with(CtcLoss { labels, label_lengths, input_lengths, ..asked }) })
 }
 
 /// Whether a read at `address` would fault. A null pointer is no device's, and is left to MIOpen.
@@ -92,8 +92,8 @@ impl Copier {
         let linked = || Runtime::reached_from(Api::Hip, miopen.extent.start);
         let hip = attempt(FIX, || linked().ok_or("this MIOpen does not use HIP".into()))?;
 
-        let handle = call.argument("handle")? as Opaque;
-        let shape = call.argument("probabilities_shape")? as Opaque;
+        let CtcLoss { handle, probabilities_shape, .. } = call.arguments();
+        let (handle, shape) = (handle as Opaque, probabilities_shape as Opaque);
         let (mut stream, mut rank) = (Stream::NULL, 0);
         // SAFETY: the program has passed both objects to this MIOpen. Each call stores one answer.
         unsafe {

@@ -1,19 +1,18 @@
-//! What the fixes do: one file a fix, named as the fix is. Who gets one is in the catalogue.
+//! Carries out the rules. A rule that only repairs or shows variables has no file here. Any other
+//! has one, named as the fix is.
 
 mod ct2_simple_allocator;
+mod cure;
 pub mod devices;
 pub mod exit_frees;
-mod gfx_override_spelling;
 mod hip_missing_arch;
-mod hip_mixed_arch;
-mod hip_pool_corruption;
 mod hip_pool_retry;
-mod mask_spelling;
-mod mask_stacked;
 #[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
 mod pool_unsupported;
+mod process_facts;
+mod shown_variables;
 pub mod start_lines;
 mod stateless;
 pub mod support;
@@ -22,66 +21,30 @@ mod torch_lazy_call;
 pub mod wheel_libraries;
 
 use gpushim_abi::Function;
-use gpushim_plan::Fix;
-
 use gpushim_host::loader::modules::Module;
 use gpushim_host::{log, settings};
-use gpushim_runtimes::{Hook, Runtime};
+use gpushim_plan::Fix;
+use gpushim_runtimes::{Layer, Runtime};
 
-/// The library's side of a row of the catalogue.
-trait Cure {
-    /// Called by our constructor, in every process. With nothing to do it must not allocate.
-    fn at_start(&self) -> Result<(), support::Error> {
-        Ok(())
-    }
+use self::cure::Cure;
+use crate::attempt::attempt;
 
-    /// Whether the fix wants [`Self::module_starting`]. Asked about every module, under the loader's
-    /// list lock, so it only looks, and allocates nothing.
-    fn concerns(&self, _module: &Module) -> bool {
-        false
-    }
+/// `wheel-libraries` needs none of a [`Cure`]'s ways in: the `dlopen` hook calls it.
+const CURES: &[(Fix, &dyn Cure)] = &[
+    (Fix::HipMissingArch, &hip_missing_arch::HipMissingArch),
+    (Fix::HipPoolRetry, &hip_pool_retry::HipPoolRetry),
+    (Fix::PoolUnsupported, &pool_unsupported::PoolUnsupported),
+    (Fix::Ct2SimpleAllocator, &ct2_simple_allocator::Ct2SimpleAllocator),
+    (Fix::TorchLazyCall, &torch_lazy_call::TorchLazyCall),
+    (Fix::TorchBlasMaps, &torch_blas_maps::TorchBlasMaps),
+    (Fix::ExitFrees, &exit_frees::ExitFrees),
+    #[cfg(feature = "metal")]
+    (Fix::MetalSync, &metal_sync::MetalSync),
+    (Fix::MiopenHostArrays, &miopen_host_arrays::MiopenHostArrays),
+];
 
-    /// Called after a module's relocation and before its constructors. `address` is inside it.
-    ///
-    /// Fixes for frameworks change that module's imports here. An export of ours called
-    /// `initModule`, say, would capture every other library's function of that name.
-    fn module_starting(&self, _address: usize) -> Result<(), support::Error> {
-        Ok(())
-    }
-
-    /// Called once for each runtime that the fix may be wanted for, before anything uses it.
-    /// Must not start it.
-    fn prepare(&self, _runtime: &'static Runtime) -> Result<(), support::Error> {
-        Ok(())
-    }
-
-    /// The fix's hook on `function`, if it could ever want that call.
-    fn hook(&self, _runtime: &'static Runtime, _function: Function) -> Option<Hook> {
-        None
-    }
-}
-
-fn cure(fix: Fix) -> &'static dyn Cure {
-    match fix {
-        Fix::HipMixedArch => &hip_mixed_arch::HipMixedArch,
-        Fix::HipMissingArch => &hip_missing_arch::HipMissingArch,
-        Fix::HipPoolRetry => &hip_pool_retry::HipPoolRetry,
-        Fix::HipPoolCorruption => &hip_pool_corruption::HipPoolCorruption,
-        Fix::PoolUnsupported => &pool_unsupported::PoolUnsupported,
-        Fix::Ct2SimpleAllocator => &ct2_simple_allocator::Ct2SimpleAllocator,
-        Fix::TorchLazyCall => &torch_lazy_call::TorchLazyCall,
-        Fix::TorchBlasMaps => &torch_blas_maps::TorchBlasMaps,
-        Fix::WheelLibraries => &wheel_libraries::WheelLibraries,
-        Fix::MaskSpelling => &mask_spelling::MaskSpelling,
-        Fix::MaskStacked => &mask_stacked::MaskStacked,
-        Fix::GfxOverrideSpelling => &gfx_override_spelling::GfxOverrideSpelling,
-        Fix::ExitFrees => &exit_frees::ExitFrees,
-        #[cfg(feature = "metal")]
-        Fix::MetalSync => &metal_sync::MetalSync,
-        #[cfg(not(feature = "metal"))]
-        Fix::MetalSync => &wheel_libraries::WheelLibraries,
-        Fix::MiopenHostArrays => &miopen_host_arrays::MiopenHostArrays,
-    }
+fn cure(fix: Fix) -> Option<&'static dyn Cure> {
+    CURES.iter().find(|(own, _)| *own == fix).map(|&(_, cure)| cure)
 }
 
 /// The fixes that could come to act on `runtime`.
@@ -89,29 +52,41 @@ pub fn in_force(runtime: &Runtime) -> impl Iterator<Item = Fix> {
     Fix::ALL.iter().copied().filter(|&fix| settings().may_want(fix, runtime.release))
 }
 
+/// Called by our constructor, in every process. With nothing to do it does not allocate.
 pub fn at_start() {
     stateless::at_start();
-    for &fix in Fix::ALL.iter().filter(|&&fix| settings().allows(fix)) {
-        support::attempt(fix, || cure(fix).at_start());
-    }
+    devices::at_start();
 }
 
-/// Which fixes a module concerns, and whether lines are waiting for it.
+/// What is to be done as a module starts.
 #[derive(Default)]
-pub struct Interest([bool; Fix::ALL.len()], bool);
+pub struct Interest {
+    /// For each of [`CURES`].
+    concerns: [bool; CURES.len()],
+    has_variable_from: Option<Fix>,
+    releases_held_lines: bool,
+}
 
 impl Interest {
     pub fn of(module: &Module) -> Self {
-        let fixes = std::array::from_fn(|index| cure(Fix::ALL[index]).concerns(module));
-        Self(fixes, start_lines::wait_for(module))
+        Self {
+            concerns: std::array::from_fn(|index| CURES[index].1.concerns(module)),
+            has_variable_from: shown_variables::rule_for_library(module),
+            releases_held_lines: start_lines::wait_for(module),
+        }
     }
 
     pub fn module_starting(self, address: usize) {
-        if self.1 {
+        if self.releases_held_lines {
             log::gpu_in_use();
         }
-        for &fix in Fix::ALL.iter().filter(|&&fix| self.0[fix as usize] && settings().allows(fix)) {
-            support::attempt(fix, || cure(fix).module_starting(address));
+        if let Some(fix) = self.has_variable_from {
+            shown_variables::library_starting(fix, address);
+        }
+        for (&(fix, cure), concerns) in CURES.iter().zip(self.concerns) {
+            if concerns && settings().allows(fix) {
+                attempt(fix, || cure.module_starting(address));
+            }
         }
     }
 }
@@ -120,11 +95,15 @@ pub fn prepare(runtime: &'static Runtime) {
     log::gpu_in_use();
     stateless::announce(runtime);
     for fix in in_force(runtime) {
-        support::attempt(fix, || cure(fix).prepare(runtime));
+        attempt(fix, || match cure(fix) {
+            Some(cure) => cure.prepare(runtime),
+            None => shown_variables::prepare(fix, runtime),
+        });
     }
 }
 
-pub fn hook(runtime: &'static Runtime, function: Function) -> Option<Hook> {
-    let of_fix = || in_force(runtime).find_map(|fix| cure(fix).hook(runtime, function));
-    stateless::hook(function).or_else(of_fix)
+/// The layers that the allocator and the fixes want on `function`.
+pub fn layers(runtime: &'static Runtime, function: Function) -> impl Iterator<Item = Layer> {
+    let of_fixes = in_force(runtime).filter_map(move |fix| cure(fix)?.layer(runtime, function));
+    stateless::layer(function).into_iter().chain(of_fixes)
 }

@@ -6,18 +6,18 @@
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gpushim_abi::constants::SUCCESS;
+use gpushim_abi::arguments::{Allocation, Free, NamedPoolAllocation};
+use gpushim_abi::constants::{NOT_SUPPORTED, SUCCESS};
 use gpushim_abi::types::Stream;
 use gpushim_abi::{Function, Role};
 use gpushim_plan::{Fix, FixState};
 
-use super::Cure;
-use super::support::vendor_pool;
+use super::cure::Cure;
 use crate::watch::outcomes;
 use gpushim_host::fork::Shared;
 use gpushim_host::log::Level;
 use gpushim_host::{contain, settings};
-use gpushim_runtimes::{Call, Hook, Memory, Runtime};
+use gpushim_runtimes::{Call, Layer, Memory, Next, Runtime, Stage};
 
 const FIX: Fix = Fix::PoolUnsupported;
 
@@ -29,13 +29,20 @@ static ANY_REFUSED: AtomicBool = AtomicBool::new(false);
 pub struct PoolUnsupported;
 
 impl Cure for PoolUnsupported {
-    fn hook(&self, _: &'static Runtime, function: Function) -> Option<Hook> {
-        match function.role() {
-            Role::AllocateAsync => Some(Hook::always(vendor_pool::allocate)),
-            Role::FreeAsync => Some(Hook::always(vendor_pool::free)),
-            _ => None,
-        }
+    fn layer(&self, _: &'static Runtime, function: Function) -> Option<Layer> {
+        let is_stream_ordered = matches!(function.role(), Role::AllocateAsync | Role::FreeAsync);
+        is_stream_ordered.then(|| Layer::new(Stage::Fallback, serve_if_refused))
     }
+}
+
+extern "C-unwind" fn serve_if_refused(call: &Call, next: Next) -> usize {
+    if ANY_REFUSED.load(Relaxed)
+        && let Some(result) = serve_if_known(call)
+    {
+        return result;
+    }
+    let result = next.call(call);
+    if Call::status(result) == NOT_SUPPORTED { rescue(call).unwrap_or(result) } else { result }
 }
 
 /// A call that plain memory could serve.
@@ -47,19 +54,15 @@ struct Request<'a> {
 }
 
 /// Serves `call` if its device has refused before.
-#[inline(always)]
-pub fn serve_if_known(call: &Call) -> Option<usize> {
-    #[cold]
-    fn serve(call: &Call) -> Option<usize> {
-        let request = Request::of(call)?;
-        REFUSED.with(|refused| refused.contains(&request.device)).then(|| request.serve())
-    }
-    if ANY_REFUSED.load(Relaxed) { serve(call) } else { None }
+#[cold]
+fn serve_if_known(call: &Call) -> Option<usize> {
+    let request = Request::of(call)?;
+    REFUSED.with(|refused| refused.contains(&request.device)).then(|| request.serve())
 }
 
 /// Serves a call that the vendor has just answered with "not supported".
 #[cold]
-pub fn rescue(call: &Call) -> Option<usize> {
+fn rescue(call: &Call) -> Option<usize> {
     let state = settings().decide(FIX, call.route().runtime.release, true);
     let request = state.is_wanted().then(|| Request::of(call))??;
     // A free may be refused for the kind of its block, on a device whose pool works.
@@ -83,7 +86,9 @@ impl<'a> Request<'a> {
         let runtime = call.route().runtime;
         let (memory, stream) = (runtime.memory()?, call.stream()?);
         // A pool that the program names is on some device that does have pools.
-        if call.argument("pool").is_some() || memory.is_capturing(stream).ok()? {
+        if call.arguments_if::<NamedPoolAllocation>().is_some()
+            || memory.is_capturing(stream).ok()?
+        {
             return None;
         }
         let device = (runtime.api().platform(), memory.device_of(stream).ok()?);
@@ -98,16 +103,16 @@ impl<'a> Request<'a> {
         let Self { call, memory, stream, .. } = *self;
         // SAFETY: these are the program's arguments, for the same purpose.
         let outcome = unsafe {
-            match (call.word(0) as *mut usize, call.word(1)) {
-                _ if self.is_free() => {
-                    memory.free_after(Some(stream), call.word(0)).map(|()| SUCCESS)
+            match call.arguments_if() {
+                None => {
+                    memory.free_after(Some(stream), call.arguments::<Free>().ptr).map(|()| SUCCESS)
                 }
                 // A pool answers with a null block, where the driver's plain allocation refuses.
-                (block, 0) if !block.is_null() => {
-                    block.write(0);
+                Some(Allocation { ptr, size: 0 }) if !ptr.is_null() => {
+                    ptr.write(0);
                     Ok(SUCCESS)
                 }
-                (block, size) => memory.allocate_for(stream, block, size),
+                Some(Allocation { ptr, size }) => memory.allocate_for(stream, ptr, size),
             }
         };
         let (Ok(status) | Err(status)) = outcome;

@@ -3,10 +3,9 @@
 use gpushim_abi::Function;
 use gpushim_plan::report::{CallEntry, Report, RuntimeEntry};
 
+use super::calls;
 pub(super) use super::calls::reset_in_child;
-pub(super) use super::memory::forget as forget_memory;
-use super::{calls, memory};
-use gpushim_runtimes::Runtime;
+use gpushim_runtimes::{Runtime, live_blocks};
 
 /// A report with only those fields filled in.
 pub(super) fn so_far() -> Report {
@@ -14,7 +13,7 @@ pub(super) fn so_far() -> Report {
     Report {
         runtimes: runtimes(),
         calls: calls::counts().map(|(function, n)| (function.name().to_owned(), n)).collect(),
-        memory: memory::devices(),
+        memory: live_blocks::devices(),
         in_flight: calls::in_flight().map(entry).collect(),
         last_call: calls::last().map(entry),
         ..Report::default()

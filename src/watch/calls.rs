@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use gpushim_abi::{Function, Role};
 
-use super::{hangs, memory, report, trace};
+use super::{hangs, report, trace};
 use gpushim_host::log::{self, Level};
 use gpushim_host::system;
 use gpushim_host::{contain, fork};
-use gpushim_runtimes::{Call, Handler};
+use gpushim_runtimes::{Call, Layer, Next, Stage, live_blocks};
 
 struct Tally {
     started: AtomicU64,
@@ -25,8 +25,8 @@ static TALLIES: [Tally; Function::COUNT] =
 static LAST: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The counted call that this thread is in.
-    static CURRENT: Cell<Option<Function>> = const { Cell::new(None) };
+    /// The counted call that this thread is in, and its address.
+    static CURRENT: Cell<Option<(Function, usize)>> = const { Cell::new(None) };
 }
 
 /// Whether anyone wants to see the calls.
@@ -38,90 +38,82 @@ fn is_counting() -> bool {
     report::folder().is_some() || log::shows(Level::Trace)
 }
 
-/// The handler that sees every call to `function`, and does no more than was asked for.
-pub fn watcher(function: Function, has_hook: bool) -> Option<Handler> {
-    Some(match (is_timed(function), is_counting()) {
-        (false, false) => return None,
-        (false, true) => watch,
-        (true, true) => time_and_watch,
-        (true, false) if has_hook || function.words() > Call::FEW_WORDS => time,
-        (true, false) => time_plain_call,
-    })
+/// The layers that see the calls to `function`. They do no more than was asked for.
+pub fn layers(function: Function) -> impl Iterator<Item = Layer> {
+    // Registering uses no GPU, so it must not start the watchdog's thread.
+    let is_timed = hangs::limit().is_some() && function.role() != Role::Register;
+    let is_tracked = report::folder().is_some() && live_blocks::concerns(function);
+    let layers = [
+        is_timed.then(|| Layer::new(Stage::Watchdog, time)),
+        is_counting().then(|| Layer::new(Stage::Report, count)),
+        is_tracked.then(|| Layer::new(Stage::LiveBlocks, track_blocks)),
+    ];
+    layers.into_iter().flatten()
 }
 
-/// Registering uses no GPU, so it must not start the watchdog's thread.
-fn is_timed(function: Function) -> bool {
-    hangs::limit().is_some() && function.role() != Role::Register
+extern "C-unwind" fn time(call: &Call, next: Next) -> usize {
+    #[cold]
+    #[inline(never)]
+    fn first_or_nested(call: &Call, next: Next) -> usize {
+        hangs::during(call.route().symbol, address_of(call), || next.call(call))
+    }
+    let Some(ready) = hangs::Ready::now() else { return first_or_nested(call, next) };
+    ready.during(call.route().symbol, address_of(call), || next.call(call))
 }
 
-fn during(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
-    hangs::during(call.route().symbol, ptr::from_ref(call).addr(), proceed)
-}
-
-extern "C-unwind" fn time_and_watch(call: &Call) -> usize {
-    during(call, || watch(call))
-}
-
-#[inline(never)]
-extern "C-unwind" fn time(call: &Call) -> usize {
-    during(call, || call.route().past_watcher(call))
-}
-
-/// [`time`], for a function that has no hook and [`Call::FEW_WORDS`] at most.
-extern "C-unwind" fn time_plain_call(call: &Call) -> usize {
-    let Some(ready) = hangs::Ready::now() else { return time(call) };
-    let route = call.route();
-    // SAFETY: it is chosen only for functions of so few words.
-    let forward = || unsafe { route.forward_registers(call) };
-    ready.during(route.symbol, ptr::from_ref(call).addr(), forward)
-}
-
-extern "C-unwind" fn watch(call: &Call) -> usize {
+extern "C-unwind" fn count(call: &Call, next: Next) -> usize {
     // What a runtime asks of the driver is the same call, a layer down.
     if CURRENT.get().is_some() {
-        return observe(call, true);
+        return observe(call, next, true);
     }
     system::on_longjmp(InFlight::end, || {
-        let _in_flight = InFlight::begin(call.route().function);
-        observe(call, false)
+        let _in_flight = InFlight::begin(call);
+        observe(call, next, false)
     })
 }
 
-fn observe(call: &Call, nested: bool) -> usize {
-    let route = call.route();
+fn observe(call: &Call, next: Next, nested: bool) -> usize {
+    let function = call.route().function;
     // A look-up is never the program's call again, and shows that a static runtime came our way.
-    if nested && route.function.role() == Role::LookUp {
-        TALLIES[route.function as usize].started.fetch_add(1, Relaxed);
+    if nested && function.role() == Role::LookUp {
+        TALLIES[function as usize].started.fetch_add(1, Relaxed);
     }
-    if route.function.role() != Role::Register {
+    if function.role() != Role::Register {
         report::begin();
     }
-
-    let proceed = || route.past_watcher(call);
-    let accounted = !nested && report::folder().is_some();
-    let result = if accounted { memory::account(call, proceed) } else { proceed() };
+    let result = next.call(call);
     if log::shows(Level::Trace) {
         fork::postponed(|| contain(|| trace::print(call, result, nested)));
     }
     result
 }
 
+extern "C-unwind" fn track_blocks(call: &Call, next: Next) -> usize {
+    let is_programs_own = CURRENT.get().is_some_and(|(_, current)| current == address_of(call));
+    if is_programs_own { live_blocks::track(call, next) } else { next.call(call) }
+}
+
+fn address_of(call: &Call) -> usize {
+    ptr::from_ref(call).addr()
+}
+
 /// Ends when dropped, also if an exception passes.
 struct InFlight;
 
 impl InFlight {
-    fn begin(function: Function) -> Self {
+    fn begin(call: &Call) -> Self {
+        let function = call.route().function;
         let tally = &TALLIES[function as usize];
         tally.started.fetch_add(1, Relaxed);
         // Ordered against `CURRENT`, so that a signal handler can never make the count negative.
         tally.in_flight.fetch_add(1, Acquire);
         LAST.store(function as usize + 1, Relaxed);
-        CURRENT.set(Some(function));
+        CURRENT.set(Some((function, address_of(call))));
         Self
     }
 
     extern "C" fn end(_: usize) {
-        if let Some(function) = CURRENT.take() {
+        if let Some((function, _)) = CURRENT.take() {
             TALLIES[function as usize].in_flight.fetch_sub(1, Release);
         }
     }
@@ -153,7 +145,9 @@ pub(super) fn last() -> Option<Function> {
 pub(super) fn reset_in_child() {
     for (&function, tally) in Function::ALL.iter().zip(&TALLIES) {
         tally.started.store(0, Relaxed);
-        tally.in_flight.store((CURRENT.get() == Some(function)).into(), Relaxed);
+        tally
+            .in_flight
+            .store(CURRENT.get().is_some_and(|(own, _)| own == function).into(), Relaxed);
     }
     LAST.store(0, Relaxed);
 }

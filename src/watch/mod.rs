@@ -13,8 +13,6 @@ pub mod copies;
 pub mod hangs;
 #[cfg(target_os = "linux")]
 pub mod inherited;
-#[cfg(target_os = "linux")]
-mod memory;
 pub mod outcomes;
 pub mod report;
 mod stack;

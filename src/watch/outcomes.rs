@@ -36,7 +36,7 @@ pub fn acted(fix: Fix, state: FixState, level: Level, cause: impl Display) {
         }
         is_news
     });
-    let (name, action) = (fix.name(), fix.row().action);
+    let (name, action) = (fix.name(), fix.rule().action);
     match state {
         _ if !is_news => {}
         FixState::WouldApply => log!(level, "{name}: {cause}. Would {action}; this is a dry run"),

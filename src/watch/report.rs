@@ -141,7 +141,7 @@ impl Writer {
         if WRITER.with(|slot| slot.replace(writer)).is_some() {
             // A forked child's. Its parent's memory is not its own.
             #[cfg(target_os = "linux")]
-            activity::forget_memory();
+            gpushim_runtimes::live_blocks::forget();
         }
         writer
     }

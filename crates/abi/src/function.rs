@@ -6,8 +6,8 @@ use core::marker::PhantomData;
 use crate::Api;
 use crate::types::{CType, Dim3, Kind, Opaque, Status, Stream, Text};
 
-/// What a function is for. Fixes choose their functions by role, so a role fixes the leading
-/// parameters.
+/// What a function is for. Fixes choose their functions by role, and read their
+/// [arguments](crate::arguments) by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Starts the runtime, or makes or selects a context.
@@ -204,36 +204,31 @@ impl Function {
         self.declaration().kinds.iter().map(|kind| kind.words()).sum()
     }
 
-    /// The argument word that holds the parameter `name`.
-    pub fn word_of(self, name: &str) -> Option<usize> {
-        let mut parameters = self.parameters();
-        parameters.find_map(|(other, _, word)| (other == name).then_some(word))
+    /// The first argument word of the parameter `name`, and its kind.
+    pub const fn parameter(self, name: &str) -> Option<(usize, Kind)> {
+        let Declaration { parameter_names, kinds, .. } = self.declaration();
+        let (mut rest, name) = (parameter_names.as_slice(), name.as_bytes());
+        let (mut index, mut word) = (0, 0);
+        while rest[0] != 0 {
+            // A blank follows each name.
+            let (mut length, mut is_same) = (0, true);
+            while rest[length] != b' ' {
+                is_same &= length < name.len() && name[length] == rest[length];
+                length += 1;
+            }
+            if is_same && length == name.len() {
+                return Some((word, kinds[index]));
+            }
+            (rest, word, index) =
+                (rest.split_at(length + 1).1, word + kinds[index].words(), index + 1);
+        }
+        None
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_role_fixes_the_leading_parameters() {
-        const OUT: Kind = Kind::PointerTo(8);
-        for &function in Function::ALL {
-            let kinds: Vec<_> = function.parameters().map(|(_, kind, _)| kind).collect();
-            let fits = match function.role() {
-                Role::Allocate => matches!(kinds[..], [OUT, Kind::Long, ..]),
-                Role::AllocateShaped => matches!(kinds[..], [OUT, OUT, Kind::Long, Kind::Long, ..]),
-                Role::AllocateAsync => matches!(kinds[..], [OUT, Kind::Long, .., Kind::Stream]),
-                Role::Free => matches!(kinds[..], [Kind::Opaque | Kind::Long]),
-                Role::FreeAsync => matches!(kinds[..], [Kind::Opaque | Kind::Long, Kind::Stream]),
-                Role::Launch => function.word_of("stream") == Some(7),
-                Role::CtcLoss => function.word_of("labels") == Some(3),
-                Role::LookUp => matches!(kinds[..], [Kind::Text, OUT, ..]),
-                _ => true,
-            };
-            assert!(fits, "{function:?}");
-        }
-    }
 
     /// A structure that finds only one register left goes to the stack whole, and a large result
     /// takes a register for its address. Counting words allows for neither.

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod api;
+pub mod arguments;
 mod by_name;
 pub mod constants;
 mod function;

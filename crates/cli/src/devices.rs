@@ -73,7 +73,7 @@ pub fn list(arguments: &ArgMatches) -> Result<(), Failure> {
     let hip = arguments.get_one("hip").copied().unwrap_or(ASSUMED_HIP);
     let mut table = Table::new(&survey, hip);
     let Start { findings, selection, .. } = survey.plan(hip);
-    table.notes.extend(findings.iter().map(|f| format!("{}: {}", f.fix.name(), f.cause)));
+    table.notes.extend(findings.iter().map(|(fix, f)| format!("{}: {}", fix.name(), f.cause)));
     table.notes.extend(selection.and_then(|s| s.refusal).map(|refusal| refusal.to_string()));
     let text = if arguments.get_flag("json") { json(&table) } else { table.text() };
     print(text.as_bytes())

@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use gpushim_plan::Fix;
-use gpushim_plan::catalogue::Row;
+use gpushim_plan::rules::Description;
 use gpushim_plan::settings::tidy;
 
 use crate::Failure;
@@ -18,33 +18,34 @@ pub fn command() -> Command {
 
 pub fn describe(arguments: &ArgMatches) -> Result<String, Failure> {
     let one = arguments.get_one::<String>("NAME").map(|name| row_named(name)).transpose()?;
-    let all: Vec<_> = Fix::ALL.iter().map(|fix| fix.row()).collect();
+    let all: Vec<_> = Fix::ALL.iter().map(|&fix| Description::of(fix)).collect();
     let json = match (one, arguments.get_flag("json")) {
         (None, false) => return Ok(overview(&all)),
-        (Some(row), false) => return Ok(details(row)),
+        (Some(row), false) => return Ok(details(&row)),
         (None, true) => serde_json::to_string_pretty(&all),
-        (Some(row), true) => serde_json::to_string_pretty(row),
+        (Some(row), true) => serde_json::to_string_pretty(&row),
     };
     json.map(|json| json + "\n").map_err(|error| Failure::new(1, error))
 }
 
-fn row_named(name: &str) -> Result<&'static Row, Failure> {
+fn row_named(name: &str) -> Result<Description, Failure> {
     let fix = Fix::named(&tidy(name.as_ref()).to_string_lossy()).ok_or_else(|| {
         Failure::new(2, format!("no fix is called {name:?}; the fixes are {}", Fix::names()))
     })?;
-    Ok(fix.row())
+    Ok(Description::of(fix))
 }
 
-fn overview(rows: &[&Row]) -> String {
-    let grades = |row: &Row| {
+fn overview(rows: &[Description]) -> String {
+    let grades = |row: &Description| {
         let each = row.evidence.iter().map(|e| format!("{}: {}", e.vendor, e.grade.word()));
         each.collect::<Vec<_>>().join(", ")
     };
-    let entry = |row: &&Row| format!("{} ({})\n    {}\n", row.name, grades(row), row.summary);
+    let entry =
+        |row: &Description| format!("{} ({})\n    {}\n", row.name, grades(row), row.summary);
     rows.iter().map(entry).collect::<String>() + "\n`gpushim fixes NAME` describes one.\n"
 }
 
-fn details(row: &Row) -> String {
+fn details(row: &Description) -> String {
     let hanging = " ".repeat(12);
     let paragraph = |(label, text): (&str, String)| {
         let label = format!("{label:<12}");
@@ -58,6 +59,6 @@ fn details(row: &Row) -> String {
     let evidence =
         row.evidence.iter().map(|e| ("Evidence", format!("{e}: {}.", e.grade.meaning())));
     let links = row.links.iter().map(|&link| ("See", link.to_owned()));
-    let paragraphs: String = row.facts().chain(evidence).chain(links).map(paragraph).collect();
+    let paragraphs: String = row.paragraphs().chain(evidence).chain(links).map(paragraph).collect();
     format!("{}: {}\n\n{paragraphs}", row.name, row.summary)
 }

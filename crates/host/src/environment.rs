@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::ptr;
 
 use gpushim_plan::Identity;
-use gpushim_plan::devices::Variables;
+use gpushim_plan::devices::{Edit, Variables};
 
 use super::keep;
 use crate::system::environ;
@@ -74,6 +74,13 @@ pub fn replace(name: &str, value: Option<&str>) {
     let array: Box<[_]> = others.chain(ours).chain([ptr::null()]).collect();
     // SAFETY: the array ends in a null and is never freed, and one aligned store publishes it.
     unsafe { *environ() = keep(array).as_mut_ptr() };
+}
+
+/// Makes each of `edits`, as [`replace`] does.
+pub fn apply(edits: &[Edit]) {
+    for Edit { name, value } in edits {
+        replace(name, value.as_deref());
+    }
 }
 
 pub fn identity() -> Identity {

@@ -1,20 +1,11 @@
 //! The plan: from the settings, a runtime's release and whether a fault is present, to what a fix
 //! does.
 
-use gpushim_abi::Api;
 use serde::{Deserialize, Serialize};
 
+use crate::rules::Target;
 use crate::settings::{Allocator, Choice, Mode, Settings};
-use crate::{Fix, Version};
-
-/// A runtime, as far as the plan cares.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Release {
-    /// Which library.
-    pub api: Api,
-    /// Its version, if that could be told without starting it.
-    pub version: Option<Version>,
-}
+use crate::{Fix, Release, Version};
 
 /// What became of a fix. In a process with several runtimes, the later variant is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,14 +30,26 @@ impl FixState {
     }
 }
 
+impl Fix {
+    /// Whether `release` has the fault. One whose version is unknown has only those of every release.
+    pub fn is_faulty(self, release: Release) -> bool {
+        self.targets(release).any(|target| match release.version {
+            Some(version) => target.faulty.contains(&version),
+            None => target.faulty == Version::EVERY,
+        })
+    }
+
+    fn targets(self, release: Release) -> impl Iterator<Item = &'static Target> {
+        self.rule().runtimes.iter().filter(move |target| target.api == release.api)
+    }
+}
+
 impl Settings {
     /// Whether the user lets `fix` act anywhere.
     pub fn allows(&self, fix: Fix) -> bool {
-        let mends_pool =
-            matches!(fix, Fix::HipPoolRetry | Fix::HipPoolCorruption | Fix::PoolUnsupported);
         self.mode != Mode::Off
             && self.fixes.choice(fix) != Choice::Off
-            && !(mends_pool && self.allocator == Allocator::Vendor)
+            && !(fix.rule().mends_vendors_pool && self.allocator == Allocator::Vendor)
     }
 
     /// Whether the user asked for the stateless allocator, if only for a dry run.
@@ -63,14 +66,11 @@ impl Settings {
     /// What `fix` does to `release`. `exposed` says whether this machine and program would meet
     /// the fault on a release that has it.
     pub fn decide(&self, fix: Fix, release: Release, exposed: bool) -> FixState {
-        let forced = self.forces(fix);
-        let mut targets = fix.row().targets.iter().filter(|target| target.api == release.api);
-        let applies = targets.any(|target| match release.version {
-            Some(version) if target.harmful_from.is_some_and(|from| version >= from) => false,
-            Some(version) => forced || (exposed && target.faulty.contains(&version)),
-            None if target.harmful_from.is_some() => false,
-            None => forced || (exposed && target.faulty == Version::EVERY),
-        });
+        let is_harmless = |target: &Target| {
+            target.harmful_from.is_none_or(|from| release.version.is_some_and(|own| own < from))
+        };
+        let is_called_for = self.forces(fix) || (exposed && fix.is_faulty(release));
+        let applies = is_called_for && fix.targets(release).any(is_harmless);
         self.state_of(fix, applies)
     }
 
@@ -95,6 +95,7 @@ mod tests {
     use FixState::{Applied, Disabled, NotNeeded, WouldApply};
 
     use super::*;
+    use gpushim_abi::Api;
 
     fn decide(setting: (&str, &str), fix: Fix, hip: (u32, u32), exposed: bool) -> FixState {
         let mut settings = Settings::default();

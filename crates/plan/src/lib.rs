@@ -7,22 +7,22 @@
 
 pub mod amd;
 pub mod bundle;
-pub mod catalogue;
 mod decision;
 pub mod devices;
-pub mod faults;
 pub mod hang;
 mod identity;
 pub mod maps;
 pub mod nvidia;
 mod pci;
-pub mod repairs;
 pub mod report;
+pub mod rules;
 pub mod settings;
 mod version;
+mod words;
 
-pub use catalogue::Fix;
-pub use decision::{FixState, Release};
+pub use decision::FixState;
 pub use identity::{Identity, printable};
 pub use pci::PciAddress;
-pub use version::{Version, version_in_name};
+pub use rules::Fix;
+pub use version::{Release, Version, version_in_name};
+pub use words::join;

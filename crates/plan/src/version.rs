@@ -2,6 +2,17 @@ use std::ffi::CStr;
 use std::fmt;
 use std::ops::Range;
 
+use gpushim_abi::Api;
+
+/// A runtime, as far as the plan cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    /// Which library.
+    pub api: Api,
+    /// Its version, if that could be told without starting it.
+    pub version: Option<Version>,
+}
+
 /// A runtime's release, to the precision that faults are matched on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {

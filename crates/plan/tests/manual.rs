@@ -5,7 +5,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use gpushim_plan::Fix;
-use gpushim_plan::catalogue::Grade;
+use gpushim_plan::rules::{Description, Grade};
 use gpushim_plan::settings::SETTINGS;
 
 const MARK: &str = "<!-- Generated from here on: UPDATE_DOCS=1 cargo test -->\n";
@@ -39,9 +39,9 @@ fn the_page_of_fixes_is_current() -> std::fmt::Result {
     for grade in Grade::ALL {
         writeln!(page, "| `{}` | {} |", grade.word(), grade.meaning())?;
     }
-    for row in Fix::ALL.iter().map(|fix| fix.row()) {
+    for row in Fix::ALL.iter().map(|&fix| Description::of(fix)) {
         writeln!(page, "\n## {}\n\nWith it, {}.\n", row.name, row.summary)?;
-        for (label, text) in row.facts() {
+        for (label, text) in row.paragraphs() {
             writeln!(page, "- **{label}:** {text}")?;
         }
         for evidence in row.evidence {

@@ -4,13 +4,11 @@ use std::cell::UnsafeCell;
 use std::ffi::CStr;
 use std::mem::{self, MaybeUninit};
 
+use gpushim_abi::arguments::{Allocation, Arguments, PitchedAllocation};
 use gpushim_abi::types::{Kind, Status, Stream};
 
 use super::Route;
 use gpushim_host::arch::{ARGUMENT_REGISTERS, Frame};
-
-/// Returns the call's result. A C++ exception from the vendor's function unwinds through it.
-pub type Handler = extern "C-unwind" fn(&Call) -> usize;
 
 /// The most that any function in the tables takes.
 const MAX_WORDS: usize = 13;
@@ -42,7 +40,9 @@ impl Call {
         unsafe { &*(self.frame.carried as *const Route) }
     }
 
-    /// An argument word. Above a 32-bit argument, the bits are arbitrary.
+    /// An argument word, for code that serves every function. Above a 32-bit argument, the bits are
+    /// arbitrary.
+    #[inline(always)]
     pub fn word(&self, index: usize) -> usize {
         match index.checked_sub(ARGUMENT_REGISTERS) {
             None => self.frame.registers[index],
@@ -54,22 +54,32 @@ impl Call {
         }
     }
 
-    /// The argument word of the parameter `name`.
-    pub fn argument(&self, name: &str) -> Option<usize> {
-        self.route().function.word_of(name).map(|index| self.word(index))
+    /// Its arguments, for a layer that is only put on functions which take them.
+    #[inline(always)]
+    pub fn arguments<A: Arguments>(&self) -> A {
+        debug_assert!(A::taken_by(self.route().function));
+        A::read(|index| self.word(index))
+    }
+
+    /// The same, if its function takes them.
+    pub fn arguments_if<A: Arguments>(&self) -> Option<A> {
+        A::taken_by(self.route().function).then(|| self.arguments())
     }
 
     /// The stream that the call is ordered on, in the terms of a function without a suffix.
     pub fn stream(&self) -> Option<Stream> {
-        let stream = Stream(self.argument("stream")?);
-        let own = stream == Stream::NULL && self.route().function.is_per_thread();
-        Some(if own { Stream::PER_THREAD } else { stream })
+        let (word, default) = self.route().stream?;
+        Some(
+            Some(Stream(self.word(word))).filter(|&named| named != Stream::NULL).unwrap_or(default),
+        )
     }
 
-    /// What an allocation that succeeded has stored through its first argument.
+    /// The block that an allocation which has succeeded gave, or zero.
     pub fn allocated(&self) -> usize {
+        let pitched = || self.arguments::<PitchedAllocation>().ptr;
+        let ptr = self.arguments_if::<Allocation>().map_or_else(pitched, |plain| plain.ptr);
         // SAFETY: the vendor has just written there.
-        unsafe { (self.word(0) as *const usize).as_ref() }.copied().unwrap_or(0)
+        unsafe { ptr.as_ref() }.copied().unwrap_or(0)
     }
 
     /// The first argument, if it is a C string.
@@ -80,38 +90,37 @@ impl Call {
             .then(|| unsafe { CStr::from_ptr(self.word(0) as _) })
     }
 
-    /// Makes the call that the caller meant to make.
-    #[inline(always)]
+    /// The same call with other arguments.
+    ///
+    /// # Safety
+    /// They are as valid as those that the caller passed.
+    pub unsafe fn with(&self, arguments: impl Arguments) -> Self {
+        let mut words = self.words();
+        arguments.write(&mut words);
+        let registers = std::array::from_fn(|index| words[index]);
+        let stack =
+            std::array::from_fn(|index| MaybeUninit::new(words[ARGUMENT_REGISTERS + index]));
+        Self { frame: Frame { registers, ..self.frame }, stack: stack.into() }
+    }
+
+    /// Goes straight to the vendor, past any layers that are left. It is for a second try, or for a
+    /// call that only sets the last error; the program's own call goes to the next layer.
     pub fn forward(&self) -> usize {
-        // SAFETY: the target gets the caller's own words, in the same places.
-        unsafe {
-            match self.route() {
-                route if route.words > Self::FEW_WORDS => self.forward_with(0, self.word(0)),
-                route => call_with_words!(route.target, self.frame.registers, 0 1 2 3 4 5),
-            }
-        }
-    }
-
-    /// The same, with `value` in argument word `changed`.
-    ///
-    /// # Safety
-    /// `value` is as valid there as what the caller passed.
-    pub unsafe fn forward_with(&self, changed: usize, value: usize) -> usize {
-        // SAFETY: the caller's promise.
-        unsafe { self.forward_with_all(&[(changed, value)]) }
-    }
-
-    /// The same, with several pairs of argument word and value.
-    ///
-    /// # Safety
-    /// As for [`Self::forward_with`].
-    pub unsafe fn forward_with_all(&self, changes: &[(usize, usize)]) -> usize {
-        let mut words: [usize; MAX_WORDS] = std::array::from_fn(|index| self.word(index));
-        for &(changed, value) in changes {
-            words[changed] = value;
-        }
-        // SAFETY: the target gets the words that it would have got, in the same places.
+        let words = self.words();
+        // SAFETY: the target gets the call's words, in the same places.
         unsafe { call_with_words!(self.route().target, words, 0 1 2 3 4 5 6 7 8 9 10 11 12) }
+    }
+
+    /// # Safety
+    /// The function takes [`Self::FEW_WORDS`] at most.
+    #[inline(always)]
+    pub(super) unsafe fn forward_registers(&self) -> usize {
+        // SAFETY: the target gets the call's words, in the same places.
+        unsafe { call_with_words!(self.route().target, self.frame.registers, 0 1 2 3 4 5) }
+    }
+
+    fn words(&self) -> [usize; MAX_WORDS] {
+        std::array::from_fn(|index| self.word(index))
     }
 
     /// The status in a call's result.

@@ -5,12 +5,15 @@
 
 mod call;
 mod hip;
+mod layer;
+pub mod live_blocks;
 mod memory;
 mod places;
 mod route;
 mod runtime;
 
-pub use call::{Call, Handler};
+pub use call::Call;
+pub use layer::{Handler, Layer, Next, Stage};
 pub use memory::{Memory, Outcome, check};
-pub use route::{Gate, Hook, Layers, Route};
+pub use route::Route;
 pub use runtime::{Runtime, cast, set_door};

@@ -4,53 +4,17 @@ use std::ffi::CStr;
 use std::mem::{self, offset_of};
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
+use gpushim_abi::types::Stream;
 use gpushim_abi::{Function, Role};
-
-use super::{Call, Handler, Runtime};
-use gpushim_host::arch::{self, FRONT_OFFSET, HANDLER_OFFSET, THUNK_COUNT, Thunk};
+use gpushim_host::arch::{
+    self, CHAIN_OFFSET, FRONT_OFFSET, SHORT_HANDLER_OFFSET, THUNK_COUNT, Thunk,
+};
 use gpushim_host::fork::Shared;
 
-/// What stands between a caller and the vendor's function.
-#[derive(Clone, Copy)]
-pub struct Hook {
-    pub handler: Handler,
-    /// It stays out of the way until [`Runtime::wake`], and costs nothing till then.
-    pub dormant: bool,
-}
-
-impl Hook {
-    pub fn always(handler: Handler) -> Self {
-        Self { handler, dormant: false }
-    }
-}
-
-/// Takes a function's two words at most, and its route. Far cheaper to reach than a [`Handler`].
-pub type ShortHandler = extern "C-unwind" fn(usize, usize, &'static Route) -> usize;
-
-/// Stands before a fix's hook, and may turn the call away. Only for functions of two words at most.
-#[derive(Clone, Copy)]
-pub struct Gate {
-    /// Goes on with [`Route::past_gate`].
-    pub handler: Handler,
-    /// Serves instead where the gate is all that a route has.
-    pub short_handler: ShortHandler,
-    /// Becomes [`Route::traffic`].
-    pub traffic: &'static AtomicIsize,
-}
-
-/// What a call meets on its way, in this order.
-#[derive(Default)]
-pub struct Layers {
-    /// Code that gets the first call, and the first after [`Runtime::arm`], with the route carried.
-    /// It goes on to where [`Route::disarm`] says.
-    pub tripwire: Option<usize>,
-    /// Sees every call, and goes on with [`Route::past_watcher`].
-    pub watcher: Option<Handler>,
-    pub gate: Option<Gate>,
-    pub hook: Option<Hook>,
-}
+use super::Runtime;
+use super::layer::{self, Chain, Handler, Layer, ShortHandler};
 
 /// The bits of a route's state. The first that is set says where a call goes, and with none it goes
 /// to the target.
@@ -63,23 +27,20 @@ const AWAKE: u8 = 4;
 pub struct Route {
     /// Follows from `state`.
     jump: AtomicUsize,
-    /// The address of the handler that `trampoline` calls, or zero.
-    outer: usize,
+    short_handler: Option<ShortHandler>,
     /// The handler of [`Route::put_in_front`].
     front: AtomicUsize,
+    chain: Chain,
+    layer_count: usize,
     state: AtomicU8,
     first_state: u8,
     /// Null until a pointer to this route is wanted.
     thunk: AtomicPtr<Thunk>,
-    trampoline: usize,
+    /// Code that gets the first call, and the first after [`Runtime::arm`], with the route carried.
+    /// It goes on to where [`Route::disarm`] says.
     tripwire: Option<usize>,
-    watcher: Option<Handler>,
-    /// Whether nothing but the hook wants the calls.
-    can_sleep: bool,
-    behind_watcher: Handler,
-    behind_gate: Handler,
-    /// The gate's own word, one load away. Without a gate it means nothing.
-    pub traffic: &'static AtomicIsize,
+    /// The word that names a stream, and the stream that null stands for.
+    pub(super) stream: Option<(usize, Stream)>,
     /// The function that the caller would have reached: the vendor's, or the next interposer's.
     pub target: usize,
     pub function: Function,
@@ -91,7 +52,8 @@ pub struct Route {
 }
 
 const _: () = assert!(offset_of!(Route, jump) == 0);
-const _: () = assert!(offset_of!(Route, outer) == HANDLER_OFFSET);
+const _: () = assert!(offset_of!(Route, short_handler) == SHORT_HANDLER_OFFSET);
+const _: () = assert!(offset_of!(Route, chain) == CHAIN_OFFSET);
 const _: () = assert!(offset_of!(Route, front) == FRONT_OFFSET);
 
 impl Runtime {
@@ -100,19 +62,21 @@ impl Runtime {
         &'static self,
         function: Function,
         target: usize,
-        layers: impl FnOnce() -> Layers,
+        tripwire: Option<usize>,
+        layers: impl FnOnce() -> Vec<Layer>,
     ) -> &'static Route {
         self.routes.with(|routes| {
             let known = routes.iter().find(|r| (r.function, r.target) == (function, target));
             known.copied().unwrap_or_else(|| {
-                let route = Box::leak(Box::new(Route::new(self, function, target, layers())));
+                let route =
+                    Box::leak(Box::new(Route::new(self, function, target, tripwire, layers())));
                 routes.push(route);
                 route
             })
         })
     }
 
-    /// Wakes the dormant hooks of a role. From before this call, their fix must no longer give out
+    /// Wakes the dormant layers of a role. From before this call, their fix must no longer give out
     /// dormant ones.
     pub fn wake(&self, role: Role) {
         self.each_route(|route| {
@@ -142,46 +106,35 @@ impl Runtime {
 }
 
 impl Route {
-    fn new(runtime: &'static Runtime, function: Function, target: usize, layers: Layers) -> Self {
-        static NO_TRAFFIC: AtomicIsize = AtomicIsize::new(0);
-        extern "C-unwind" fn forward(call: &Call) -> usize {
-            call.forward()
-        }
-
-        let Layers { tripwire, watcher, gate, hook } = layers;
-        assert!(gate.is_none() || function.words() <= 2);
-        let behind_gate = hook.map(|hook| hook.handler);
-        let behind_watcher = gate.map(|gate| gate.handler).or(behind_gate);
-        let (trampoline, outer) = match (watcher, gate, hook) {
-            (None, Some(gate), None) => {
-                (arch::pass_route as *const (), gate.short_handler as usize)
-            }
-            _ => {
-                let outer = watcher.or(behind_watcher).map_or(0, |handler| handler as usize);
-                (arch::intercept::<HANDLER_OFFSET> as *const (), outer)
-            }
-        };
-        let can_sleep = watcher.is_none() && gate.is_none();
-        let is_asleep = can_sleep && hook.is_none_or(|hook| hook.dormant);
+    fn new(
+        runtime: &'static Runtime,
+        function: Function,
+        target: usize,
+        tripwire: Option<usize>,
+        layers: Vec<Layer>,
+    ) -> Self {
+        let (layers, words) = (layer::in_order(layers), function.words());
+        let short_handler = if let [only] = layers[..] { only.when_alone } else { None };
+        assert!(short_handler.is_none() || words <= 2);
+        let is_asleep = layers.iter().all(|layer| layer.is_dormant);
         let state = if is_asleep { 0 } else { AWAKE } | tripwire.map_or(0, |_| ARMED);
+        let default_stream =
+            if function.is_per_thread() { Stream::PER_THREAD } else { Stream::NULL };
         let route = Self {
             jump: 0.into(),
-            outer,
+            short_handler,
             front: 0.into(),
+            chain: Chain::new(&layers, words),
+            layer_count: layers.len(),
             state: state.into(),
             first_state: state,
             thunk: AtomicPtr::default(),
-            trampoline: trampoline as usize,
             tripwire,
-            watcher,
-            can_sleep,
-            behind_watcher: behind_watcher.unwrap_or(forward),
-            behind_gate: behind_gate.unwrap_or(forward),
-            traffic: gate.map_or(&NO_TRAFFIC, |gate| gate.traffic),
+            stream: function.parameter("stream").map(|(word, _)| (word, default_stream)),
             target,
             function,
             symbol: function.symbol(),
-            words: function.words(),
+            words,
             runtime,
         };
         route.publish();
@@ -216,8 +169,9 @@ impl Route {
         match self.tripwire {
             Some(tripwire) if state & ARMED != 0 => tripwire,
             _ if state & FRONTED != 0 => arch::intercept::<FRONT_OFFSET> as *const () as usize,
-            _ if state & AWAKE != 0 => self.trampoline,
-            _ => self.target,
+            _ if state & AWAKE == 0 => self.target,
+            _ if self.short_handler.is_some() => arch::pass_route as *const () as usize,
+            _ => arch::intercept::<CHAIN_OFFSET> as *const () as usize,
         }
     }
 
@@ -227,15 +181,14 @@ impl Route {
         self.destination_in(self.state.load(SeqCst) & !ARMED)
     }
 
-    /// Takes a hook that has done its work out of the way. A watcher or a gate stays, and still
-    /// calls it.
+    /// Takes a layer that has done its work out of the way, unless there are others.
     pub fn sleep(&self) {
-        if self.can_sleep {
+        if self.layer_count == 1 {
             self.set(AWAKE, false);
         }
     }
 
-    /// Gives the calls to `handler` before any layer. It goes on with [`Self::past_front`].
+    /// Gives the calls to `handler` before any layer.
     pub fn put_in_front(&self, handler: Handler) {
         self.front.store(handler as usize, SeqCst);
         self.set(FRONTED, true);
@@ -243,36 +196,6 @@ impl Route {
 
     pub fn clear_front(&self) {
         self.set(FRONTED, false);
-    }
-
-    pub fn past_front(&self, call: &Call) -> usize {
-        match self.state.load(SeqCst) & AWAKE {
-            0 => call.forward(),
-            _ => self.watcher.unwrap_or(self.behind_watcher)(call),
-        }
-    }
-
-    #[inline(always)]
-    pub fn past_watcher(&self, call: &Call) -> usize {
-        (self.behind_watcher)(call)
-    }
-
-    #[inline(always)]
-    pub fn past_gate(&self, call: &Call) -> usize {
-        (self.behind_gate)(call)
-    }
-
-    /// [`Call::forward`], without its question of how many words there are.
-    ///
-    /// # Safety
-    /// The function takes [`Call::FEW_WORDS`] at most.
-    #[inline(always)]
-    pub unsafe fn forward_registers(&self, call: &Call) -> usize {
-        type Target =
-            unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize, usize) -> usize;
-        let [a, b, c, d, e, f] = std::array::from_fn(|index| call.word(index));
-        // SAFETY: the target gets the caller's own words, in the same places.
-        unsafe { mem::transmute::<usize, Target>(self.target)(a, b, c, d, e, f) }
     }
 
     /// # Safety
@@ -286,7 +209,7 @@ impl Route {
 
     /// Whether a call on this route can ever come to a handler.
     pub fn is_hooked(&self) -> bool {
-        self.outer != 0
+        self.layer_count > 0
     }
 
     /// Where a call goes that carries this route's address.

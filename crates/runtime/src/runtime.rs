@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::{fs, mem, ptr};
 
@@ -24,6 +24,8 @@ pub struct Runtime {
     /// As exactly as can be told without starting it.
     pub version: Option<String>,
     pub extent: Range<usize>,
+    /// The exit guard's count of the frees in flight. It is here so that a call finds it at once.
+    pub frees_in_flight: AtomicIsize,
     /// As the loader has it.
     opened_as: PathBuf,
     /// Those of our tables that it defines, so that a hook need not ask the loader for one.
@@ -178,6 +180,7 @@ impl Runtime {
             path,
             version,
             extent: module.extent(),
+            frees_in_flight: 0.into(),
             loaded: AtomicBool::new(true),
             opened_as: module.path().to_owned(),
             functions,

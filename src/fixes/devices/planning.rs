@@ -6,22 +6,37 @@ use gpushim_abi::Api;
 use gpushim_machine::nvml;
 use gpushim_plan::Version;
 use gpushim_plan::amd::ASSUMED_HIP;
-use gpushim_plan::devices::{CUDA_MASK, HIP_MASK, OVERRIDE, ROCR_MASK, Start};
-use gpushim_plan::settings::{DeviceOrder, Devices};
+use gpushim_plan::devices::{CUDA_MASK, HIP_MASK, OVERRIDE, ROCR_MASK, Start, Variables};
+use gpushim_plan::settings::{DeviceOrder, Devices, Mode};
 
 use gpushim_host::{environment, settings};
 use gpushim_runtimes::Runtime;
 
 pub struct Plan {
+    /// The variables as the process came with them.
+    before: Variables,
     pub start: Start,
     /// The file that kept the machine from being read, and why.
     pub unreadable: Option<String>,
 }
 
+static PLAN: OnceLock<Option<Box<Plan>>> = OnceLock::new();
+
 /// `None` in the many processes where there is nothing to do. Only our constructor asks.
 pub fn plan() -> Option<&'static Plan> {
-    static PLAN: OnceLock<Option<Box<Plan>>> = OnceLock::new();
     PLAN.get_or_init(|| is_anything_set().then(make).flatten()).as_deref()
+}
+
+/// What the variable `name`, which is `now`, would be if this were no dry run.
+pub fn as_if_applied(name: &str, now: Option<String>) -> Option<String> {
+    let plan = PLAN.get().and_then(Option::as_deref).filter(|_| settings().mode == Mode::DryRun);
+    match plan {
+        // What the program has set since would have replaced ours.
+        Some(plan) if Variables::include(name) && plan.before.get(name) == now.as_deref() => {
+            plan.start.variables.get(name).map(str::to_owned)
+        }
+        _ => now,
+    }
 }
 
 /// Allocates nothing, and looks at little more than the first letter of each variable.
@@ -46,7 +61,7 @@ fn make() -> Option<Box<Plan>> {
         gpushim_machine::read(sysroot, detail, ask_nvml).map_err(|error| error.to_string());
     let hip = linked_hip().unwrap_or(ASSUMED_HIP);
     let start = Start::new(settings(), machine.as_ref().map_err(String::as_str), hip, &variables);
-    Some(Box::new(Plan { start, unreadable: machine.err() }))
+    Some(Box::new(Plan { before: variables, start, unreadable: machine.err() }))
 }
 
 /// The libraries that the program links start before us, so we have met them already.

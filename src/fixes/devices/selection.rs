@@ -1,22 +1,20 @@
 //! `GPUSHIM_DEVICES` and `GPUSHIM_DEVICE_ORDER`.
 
-use gpushim_plan::devices::{Edit, Selection};
+use gpushim_plan::devices::{Edit, Selection, Start};
 use gpushim_plan::settings::Mode;
 
-use super::{apply, planning};
-use crate::fixes::support::join;
 use gpushim_host::log::{info, warn};
-use gpushim_host::settings;
+use gpushim_host::{environment, settings};
+use gpushim_plan::join;
 
-/// Called by our constructor, after the fixes have repaired the masks that this narrows.
-pub fn at_start() {
-    let Some(start) = planning::plan().map(|plan| &plan.start) else { return };
+/// Called after the repairs of the masks that this narrows.
+pub fn carry_out(start: &Start) {
     let Some(selection) = &start.selection else { return };
     let is_dry_run = settings().mode == Mode::DryRun;
     announce(selection, is_dry_run);
     if !is_dry_run {
-        apply(&selection.edits);
-        apply(start.note.as_slice());
+        environment::apply(&selection.edits);
+        environment::apply(start.note.as_slice());
     }
 }
 

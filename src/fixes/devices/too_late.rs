@@ -17,7 +17,7 @@ use gpushim_host::fork::Shared;
 use gpushim_host::log::{self, Level, debug, warn};
 use gpushim_host::system;
 use gpushim_host::{contain, environment};
-use gpushim_runtimes::{Call, Hook, Runtime};
+use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage};
 
 /// What a runtime found when it started.
 struct Reading {
@@ -44,13 +44,14 @@ pub fn prepare(runtime: &'static Runtime) {
 }
 
 /// Every CUDA runtime, static or shared, starts the driver through `cuInit`.
-pub fn hook(function: Function) -> Option<Hook> {
-    extern "C-unwind" fn initialising(call: &Call) -> usize {
+pub fn layer(function: Function) -> Option<Layer> {
+    extern "C-unwind" fn initialising(call: &Call, next: Next) -> usize {
         call.route().sleep();
         contain(|| note(call.route().runtime));
-        call.forward()
+        next.call(call)
     }
-    (function == Function::cuInit && log::shows(Level::Warn)).then_some(Hook::always(initialising))
+    let is_wanted = function == Function::cuInit && log::shows(Level::Warn);
+    is_wanted.then(|| Layer::new(Stage::Notes, initialising))
 }
 
 fn note(runtime: &'static Runtime) {

@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeFrom;
 use std::{mem, ptr, slice};
 
-use gpushim_plan::amd::{Device, Isa};
+use gpushim_plan::FixState;
+use gpushim_plan::amd::{Device, Isa, hip_switch};
 use gpushim_plan::bundle::{Bundle, HEADER_SIZE, Untouchable};
-use gpushim_plan::{FixState, faults};
+use gpushim_plan::rules::hip_missing_arch as rule;
 
 use super::FIX;
 use crate::fixes::support::amd::{self, Machine};
-use crate::fixes::support::join;
 use crate::watch::outcomes;
 use gpushim_host::loader::memory;
 use gpushim_host::log::{Level, debug};
 use gpushim_host::{environment, settings};
+use gpushim_plan::join;
 use gpushim_runtimes::Runtime;
 
 /// What the compiler passes to `__hipRegisterFatBinary`.
@@ -78,7 +79,7 @@ impl Hip {
         // This path of HIP 6.2 copies a bundle whole, so a header cannot point outside itself.
         // It also fails only the GPU that lacks code.
         let copies_bundles = "HIP_ALWAYS_USE_NEW_COMGR_UNBUNDLING_ACTION";
-        let is_on = faults::hip_switch(copies_bundles, &environment::variable) == Some(true);
+        let is_on = hip_switch(copies_bundles, &environment::variable) == Some(true);
         if wrapper.magic_and_version != WRAPPER_V1 || wrapper.bundle == 0 || is_on {
             return None;
         }
@@ -93,7 +94,7 @@ impl Hip {
             Some(devices) => amd::isas(devices),
             None => self.machine.all_isas(&environment::variable),
         };
-        let missing = faults::missing_architectures(&gpus, &code);
+        let missing = rule::missing_architectures(&gpus, &code);
         if missing.is_empty() {
             return None;
         }
@@ -133,7 +134,7 @@ impl Hip {
         let Some(devices) = &self.devices else { return false };
         let gpus = amd::isas(devices);
         for (_, FatBinary { code, .. }) in &self.registered[binaries] {
-            let missing = faults::missing_architectures(&gpus, code);
+            let missing = rule::missing_architectures(&gpus, code);
             let numbers: Vec<_> = (0..gpus.len()).filter(|&n| missing.contains(&gpus[n])).collect();
             if numbers.is_empty() {
                 continue;
@@ -143,13 +144,11 @@ impl Hip {
             }
             let names = join(numbers.iter().map(|&number| self.describe(devices, number)), ", ");
             let cause = format!("this program has GPU code, but none for {names}");
-            if faults::hip_switch("HIP_ENABLE_DEFERRED_LOADING", &environment::variable)
-                == Some(false)
-            {
+            if hip_switch("HIP_ENABLE_DEFERRED_LOADING", &environment::variable) == Some(false) {
                 let cure = self.mask_without_lacking(devices);
                 outcomes::failed(FIX, format!("{cause}, and eager loading aborts there. {cure}"));
             } else {
-                let rescued = faults::missing_code_spreads(self.machine.hip, &gpus, code);
+                let rescued = rule::missing_code_spreads(self.machine.hip, &gpus, code);
                 let level = if rescued { Level::Warn } else { Level::Info };
                 outcomes::acted(FIX, self.state(), level, cause);
             }

@@ -12,23 +12,26 @@ mod launch_check;
 use std::ffi::c_int;
 use std::mem;
 
+use gpushim_abi::arguments::{Launch, Register, Unregister};
 use gpushim_abi::constants::{
     hipErrorInvalidDeviceFunction, hipErrorInvalidImage, hipErrorInvalidKernelFile,
     hipErrorNoBinaryForGpu, hipErrorSharedObjectInitFailed,
 };
 use gpushim_abi::types::{Status, Stream};
 use gpushim_abi::{Function, Role};
-use gpushim_plan::{Fix, FixState, faults};
+use gpushim_plan::amd::distinct;
+use gpushim_plan::rules::hip_missing_arch as rule;
+use gpushim_plan::{Fix, FixState};
 
 use self::fat_binaries::{Hip, Wrapper};
-use super::Cure;
+use super::cure::Cure;
 use super::support::amd::Machine;
 use super::support::{Error, attempt, hip_start};
 use crate::watch::outcomes;
 use gpushim_host::fork::Shared;
 use gpushim_host::log::{Level, warn};
 use gpushim_host::{contain, environment, settings};
-use gpushim_runtimes::{Call, Hook, Runtime};
+use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage};
 
 const FIX: Fix = Fix::HipMissingArch;
 
@@ -54,9 +57,9 @@ pub struct HipMissingArch;
 impl Cure for HipMissingArch {
     fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
         let machine = Machine::seen_by(runtime.release)?;
-        let unlike = |env| faults::distinct(machine.all_isas(env)).len() > 1;
+        let unlike = |env| distinct(machine.all_isas(env)).len() > 1;
         let has_unlike_gpus = unlike(&|_| None) || unlike(&environment::variable);
-        if !has_unlike_gpus && !faults::missing_code_crashes(runtime.release) {
+        if !has_unlike_gpus && !rule::missing_code_crashes(runtime.release) {
             return Ok(());
         }
         hip_start::listen(runtime, move || {
@@ -69,42 +72,43 @@ impl Cure for HipMissingArch {
         Ok(())
     }
 
-    fn hook(&self, runtime: &'static Runtime, function: Function) -> Option<Hook> {
+    fn layer(&self, runtime: &'static Runtime, function: Function) -> Option<Layer> {
+        let layer = |handler| Layer::new(Stage::Repair, handler);
         with_hip(runtime, |hip| match function {
-            Function::__hipRegisterFatBinary => Some(Hook::always(register)),
-            Function::__hipUnregisterFatBinary => Some(Hook::always(unregister)),
+            Function::__hipRegisterFatBinary => Some(layer(register)),
+            Function::__hipUnregisterFatBinary => Some(layer(unregister)),
             _ if function.role() != Role::Launch => None,
-            _ if faults::missing_code_crashes(runtime.release) => {
-                Some(Hook::always(checked_launch))
-            }
-            _ => Some(Hook { handler: launch, dormant: !hip.lacks_any_code() }),
+            _ if rule::missing_code_crashes(runtime.release) => Some(layer(checked_launch)),
+            _ => Some(Layer { is_dormant: !hip.lacks_any_code(), ..layer(launch) }),
         })
     }
 }
 
-extern "C-unwind" fn register(call: &Call) -> usize {
-    let handle = register_with_aliases(call);
+extern "C-unwind" fn register(call: &Call, next: Next) -> usize {
+    let handle = register_with_aliases(call, next);
     let release = call.route().runtime.release;
     let may_act = || settings().decide(FIX, release, true) == FixState::Applied;
     // Once it has started, HIP answers null for a bundle that it cannot use, and later reads through
     // that. An empty cell is what it hands out before it starts, and makes each use fail cleanly.
-    if handle == 0 && faults::missing_code_crashes(release) && may_act() {
+    if handle == 0 && rule::missing_code_crashes(release) && may_act() {
         return Box::into_raw(Box::new(0_usize)) as usize;
     }
     handle
 }
 
-fn register_with_aliases(call: &Call) -> usize {
+fn register_with_aliases(call: &Call, next: Next) -> usize {
     let runtime = call.route().runtime;
+    let Register { wrapper: address } = call.arguments();
     // SAFETY: HIP reads the same wrapper.
-    let wrapper = unsafe { (call.word(0) as *const Wrapper).as_ref() };
+    let wrapper = unsafe { (address as *const Wrapper).as_ref() };
     let Some(binary) = wrapper.and_then(|wrapper| with_hip(runtime, |hip| hip.examine(wrapper)))
     else {
-        return call.forward();
+        return next.call(call);
     };
 
+    let wrapper = binary.substitute().unwrap_or(address);
     // SAFETY: our wrapper describes the same code, and lives until it is unregistered.
-    let handle = unsafe { call.forward_with(0, binary.substitute().unwrap_or(call.word(0))) };
+    let handle = next.call(&unsafe { call.with(Register { wrapper }) });
     // Whatever happens to the fix from here on, HIP holds a pointer into the substitute.
     let binary = mem::ManuallyDrop::new(binary);
     let adopt = |hip: &mut Hip| Some(hip.adopt(handle, mem::ManuallyDrop::into_inner(binary)));
@@ -114,46 +118,48 @@ fn register_with_aliases(call: &Call) -> usize {
     handle
 }
 
-extern "C-unwind" fn unregister(call: &Call) -> usize {
+extern "C-unwind" fn unregister(call: &Call, next: Next) -> usize {
+    let Unregister { handle } = call.arguments();
     launch_check::forget_all();
     // Taken first, as another thread may be given the same handle as soon as HIP lets go of it.
-    let _freed_afterwards = with_hip(call.route().runtime, |hip| hip.remove(call.word(0)));
-    call.forward()
+    let _freed_afterwards = with_hip(call.route().runtime, |hip| hip.remove(handle));
+    next.call(call)
 }
 
-extern "C-unwind" fn launch(call: &Call) -> usize {
-    let result = call.forward();
+extern "C-unwind" fn launch(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
     if NO_CODE.contains(&Call::status(result)) {
         explain_failure(call);
     }
     result
 }
 
-extern "C-unwind" fn checked_launch(call: &Call) -> usize {
+extern "C-unwind" fn checked_launch(call: &Call, next: Next) -> usize {
+    let Launch { kernel } = call.arguments();
     let lacks_code = |&device: &c_int| {
         let memory = call.route().runtime.memory();
-        memory.is_some_and(|memory| launch_check::would_crash(memory, call.word(0), device))
+        memory.is_some_and(|memory| launch_check::would_crash(memory, kernel, device))
     };
     match device_of(call).filter(lacks_code) {
-        Some(device) => refuse_launch(call, device as usize),
-        None => call.forward(),
+        Some(device) => refuse_launch(call, next, device as usize),
+        None => next.call(call),
     }
 }
 
 #[cold]
-fn refuse_launch(call: &Call, device: usize) -> usize {
+fn refuse_launch(call: &Call, next: Next, device: usize) -> usize {
     let runtime = call.route().runtime;
     let state = settings().decide(FIX, runtime.release, true);
     let level = if state == FixState::Applied { Level::Info } else { Level::Warn };
     contain(|| outcomes::acted(FIX, state, level, "HIP crashes on a launch that has no code"));
     if state != FixState::Applied {
-        return call.forward();
+        return next.call(call);
     }
     if let Some(explanation) = with_hip(runtime, |hip| hip.explain_refusal(device)) {
         warn!("{}: {explanation}", FIX.name());
     }
     // SAFETY: HIP refuses a null kernel with "invalid device function", and notes that error.
-    unsafe { call.forward_with(0, 0) }
+    next.call(&unsafe { call.with(Launch { kernel: 0 }) })
 }
 
 /// Unlike `hipGetDevice`, this leaves a launch's error for `hipGetLastError`.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use gpushim_abi::types::Stream;
 
-use super::Pool;
+use super::pool::Pool;
 use gpushim_host::contain;
 use gpushim_host::fork::Shared;
 

@@ -9,83 +9,72 @@
 
 mod blocks;
 mod claims;
+mod common;
 mod old_heap;
 mod pool;
 mod vm_heap;
 
-use std::fmt::Display;
 use std::sync::OnceLock;
-use std::time::Duration;
 
-use gpushim_abi::constants::{OUT_OF_MEMORY, SUCCESS};
+use gpushim_abi::arguments::{Allocation, Free};
+use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Function, Role};
-use gpushim_plan::{Fix, FixState, faults};
+use gpushim_host::{environment, fork};
+use gpushim_plan::rules::hip_pool_retry::{has_two_heaps, vm_heap_is_on};
+use gpushim_runtimes::{Call, Handler, Layer, Next, Runtime, Stage};
 
-pub use self::old_heap::rescue;
 use self::pool::Pool;
-use super::support::{pools, vendor_pool};
-use super::{Cure, hip_pool_corruption};
-use crate::watch::outcomes;
-use gpushim_host::log::Level;
-use gpushim_host::{contain, environment, fork, settings};
-use gpushim_runtimes::{Call, Hook, Runtime};
-
-const FIX: Fix = Fix::HipPoolRetry;
-const PATIENCE: Duration = Duration::from_secs(2);
-const PAUSE: Duration = Duration::from_millis(1);
+use super::cure::Cure;
+use super::support::pools;
 
 pub struct HipPoolRetry;
 
 impl Cure for HipPoolRetry {
-    fn hook(&self, runtime: &'static Runtime, function: Function) -> Option<Hook> {
-        Some(Hook::always(match function.role() {
-            Role::AllocateAsync => vendor_pool::allocate,
-            _ if !faults::has_two_heaps(runtime.release) => return None,
-            Role::FreeAsync => vendor_pool::free,
-            Role::CreatePool => pools::create,
-            Role::DestroyPool => pools::destroy,
-            Role::Allocate | Role::AllocateShaped if hip_pool_corruption::may_act() => {
+    fn layer(&self, runtime: &'static Runtime, function: Function) -> Option<Layer> {
+        let handler: Handler = match (function.role(), has_two_heaps(runtime.release)) {
+            (Role::AllocateAsync, false) => old_heap::allocate,
+            (_, false) => return None,
+            (Role::AllocateAsync, true) => allocate,
+            (Role::FreeAsync, true) => free,
+            (Role::Allocate | Role::AllocateShaped, true) if old_heap::may_be_our_choice() => {
                 old_heap::allocate_plain
             }
-            _ => return None,
-        }))
+            _ => return pools::layer(function),
+        };
+        Some(Layer::new(Stage::Repair, handler))
     }
 }
 
 /// A stream-ordered allocation on a release that has both heaps.
-#[inline(never)]
-pub fn allocate(call: &Call) -> usize {
-    let Some(pool) = pool_for(call) else { return call.forward() };
-    let result = if is_on_vm_heap(&pool) {
-        vm_heap::allocate(call, &pool)
-    } else {
-        let result = call.forward();
-        let failed = Call::status(result) == OUT_OF_MEMORY;
-        failed.then(|| rescue(call)).flatten().unwrap_or(result)
+extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
+    let Some(pool) = pool_for(call) else { return next.call(call) };
+    let result = match is_on_vm_heap(&pool) {
+        true => vm_heap::allocate(call, next, &pool),
+        false => old_heap::allocate(call, next),
     };
     if let (SUCCESS, Some(stream)) = (Call::status(result), call.stream()) {
-        blocks::note_allocation(&pool, call.allocated(), call.word(1), stream);
+        let Allocation { size, .. } = call.arguments();
+        blocks::note_allocation(&pool, call.allocated(), size, stream);
     }
     result
 }
 
 /// A stream-ordered free on such a release.
-#[inline(never)]
-pub fn free(call: &Call) -> usize {
+extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
+    let Free { ptr } = call.arguments();
     // Beforehand, as another thread may be given the block as soon as HIP has it.
-    let freed_on = blocks::set_freed_on(call.word(0), call.stream());
-    let result = call.forward();
+    let freed_on = blocks::set_freed_on(ptr, call.stream());
+    let result = next.call(call);
     if Call::status(result) != SUCCESS {
-        blocks::set_freed_on(call.word(0), freed_on);
+        blocks::set_freed_on(ptr, freed_on);
     }
     result
 }
 
 /// The pool that `call` would take memory from, if this fix is to look after it.
 fn pool_for(call: &Call) -> Option<Pool> {
-    let runtime = call.route().runtime;
-    let is_request = call.word(0) != 0 && call.word(1) != 0;
-    let memory = (is_request && state(runtime).is_wanted()).then(|| runtime.memory())??;
+    let Allocation { ptr, size } = call.arguments();
+    let memory = (!ptr.is_null() && size != 0).then(|| call.route().runtime.memory())??;
     // A captured allocation is a node of the graph, whose memory comes from elsewhere.
     (memory.is_capturing(call.stream()?) == Ok(false)).then(|| Pool::of(call, memory))?
 }
@@ -93,20 +82,8 @@ fn pool_for(call: &Call) -> Option<Pool> {
 /// HIP has started by now, and chose its heap then.
 fn is_on_vm_heap(pool: &Pool) -> bool {
     static LEFT_ON_BY_USER: OnceLock<bool> = OnceLock::new();
-    let read = || faults::vm_heap_is_on(&environment::variable);
+    let read = || vm_heap_is_on(&environment::variable);
     *LEFT_ON_BY_USER.get().unwrap_or_else(|| fork::postponed(|| LEFT_ON_BY_USER.get_or_init(read)))
-        && !hip_pool_corruption::has_turned_heap_off()
+        && !old_heap::is_our_choice()
         && !pools::is_exportable(pool.handle)
-}
-
-fn state(runtime: &Runtime) -> FixState {
-    settings().decide(FIX, runtime.release, true)
-}
-
-fn announce(runtime: &Runtime, level: Level, cause: impl Display) {
-    contain(|| outcomes::acted(FIX, state(runtime), level, cause));
-}
-
-fn mebibytes(bytes: usize) -> usize {
-    bytes.div_ceil(1 << 20)
 }

@@ -4,49 +4,73 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
-use gpushim_abi::Role;
+use gpushim_abi::arguments::{Allocation, PitchedAllocation};
 use gpushim_abi::constants::{OUT_OF_MEMORY, SUCCESS};
+use gpushim_plan::rules::hip_pool_corruption::OLD_HEAP;
 use gpushim_plan::{Fix, FixState};
 
-use super::{PATIENCE, PAUSE, Pool, announce, blocks, mebibytes, state};
-use crate::fixes::hip_pool_corruption;
-use crate::fixes::support::vendor_pool;
+use super::blocks;
+use super::common::{PATIENCE, PAUSE, announce, mebibytes, state};
+use super::pool::Pool;
+use crate::fixes::shown_variables;
+use crate::fixes::support::out_of_memory;
 use gpushim_host::log::{Level, warn};
-use gpushim_runtimes::{Call, Memory};
+use gpushim_runtimes::{Call, Memory, Next};
+
+/// Whether `hip-pool-corruption` may come to put HIP on this heap.
+pub fn may_be_our_choice() -> bool {
+    shown_variables::may_apply(Fix::HipPoolCorruption)
+}
+
+/// Whether it has.
+pub fn is_our_choice() -> bool {
+    shown_variables::was_shown(Fix::HipPoolCorruption, &OLD_HEAP)
+}
+
+pub extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
+    let has_failed = match Call::status(result) {
+        // HIP 6.0's `hipMallocFromPoolAsync` reports no error, and gives no block.
+        SUCCESS => call.allocated() == 0 && call.arguments::<Allocation>().size != 0,
+        status => status == OUT_OF_MEMORY,
+    };
+    if has_failed { rescue(call).unwrap_or(result) } else { result }
+}
 
 /// The result of a call that has just run out of memory, if this fix had a look at it.
 #[cold]
-pub fn rescue(call: &Call) -> Option<usize> {
+fn rescue(call: &Call) -> Option<usize> {
     let runtime = call.route().runtime;
-    let memory = state(runtime).is_wanted().then(|| runtime.memory())??;
+    let memory = runtime.memory()?;
     // Under capture even a refused request adds a node to the graph, so we make none.
     let capturing = memory.is_capturing(call.stream()?);
     if capturing == Ok(true) {
         return None;
     }
     let Some(own) = capturing.ok().and_then(|_| Pool::of(call, memory)) else {
-        return Some(vendor_pool::refuse(call));
+        return Some(out_of_memory::refuse(call));
     };
     let mut pools = Pool::all_of(runtime, memory, own.device);
     pools.retain(|pool| pool.handle != own.handle);
     pools.push(own);
-    Some(retry(call, memory, &pools, call.word(1)).unwrap_or_else(|| vendor_pool::refuse(call)))
+    let Allocation { size, .. } = call.arguments();
+    Some(retry(call, memory, &pools, size).unwrap_or_else(|| out_of_memory::refuse(call)))
 }
 
 /// The old heap keeps memory that the other would have given back, so where we chose it, a plain
 /// allocation needs the same rescue.
-pub extern "C-unwind" fn allocate_plain(call: &Call) -> usize {
-    let result = call.forward();
-    let ours = Call::status(result) == OUT_OF_MEMORY && hip_pool_corruption::has_turned_heap_off();
+pub extern "C-unwind" fn allocate_plain(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
+    let ours = Call::status(result) == OUT_OF_MEMORY && is_our_choice();
     ours.then(|| rescue_plain(call)).flatten().unwrap_or(result)
 }
 
 #[cold]
 fn rescue_plain(call: &Call) -> Option<usize> {
-    let (runtime, function) = (call.route().runtime, call.route().function);
-    let size = match function.role() {
-        Role::AllocateShaped => call.argument("width")?.checked_mul(call.argument("height")?)?,
-        _ => call.argument("size")?,
+    let runtime = call.route().runtime;
+    let size = match call.arguments_if() {
+        Some(PitchedAllocation { width, height, .. }) => width.checked_mul(height)?,
+        None => call.arguments::<Allocation>().size,
     };
     let memory = runtime.memory()?;
     let pools = Pool::all_of(runtime, memory, memory.places.current_device().ok()?);
@@ -73,7 +97,7 @@ fn retry(call: &Call, memory: &Memory, pools: &[Pool], size: usize) -> Option<us
             return Some(result);
         }
     }
-    if hip_pool_corruption::has_turned_heap_off() {
+    if is_our_choice() {
         explain_waste(pools, size);
     }
     None

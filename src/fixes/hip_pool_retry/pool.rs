@@ -9,8 +9,9 @@ use gpushim_abi::constants::{
 use gpushim_abi::types::{Opaque, Stream};
 use gpushim_abi::{Signature, signatures as api};
 
-use super::FIX;
+use super::common::FIX;
 use crate::fixes::support::{attempt, pools};
+use gpushim_abi::arguments::NamedPoolAllocation;
 use gpushim_runtimes::{Call, Memory, Runtime, check};
 
 #[derive(Clone, Copy)]
@@ -25,7 +26,7 @@ impl Pool {
     /// The pool of a stream-ordered allocation, whose stream must not be capturing.
     pub fn of(call: &Call, memory: &'static Memory) -> Option<Self> {
         let (runtime, device) = (call.route().runtime, memory.device_of(call.stream()?).ok()?);
-        let Some(handle) = call.argument("pool") else {
+        let Some(NamedPoolAllocation { pool: handle, .. }) = call.arguments_if() else {
             return Some(Self { runtime, memory, device, handle: memory.pools_of(device)?.0 });
         };
         let pool = (handle != 0).then_some(Self { runtime, memory, device, handle })?;

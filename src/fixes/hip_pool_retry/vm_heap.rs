@@ -15,23 +15,26 @@ use gpushim_plan::FixState;
 
 use super::blocks::{self, Block};
 use super::claims::{Claim, note_wait};
-use super::{PATIENCE, PAUSE, Pool, announce, mebibytes, state};
-use crate::fixes::support::vendor_pool;
+use super::common::{PATIENCE, PAUSE, announce, mebibytes, state};
+use super::pool::Pool;
+use crate::fixes::support::out_of_memory;
+use gpushim_abi::arguments::Allocation;
 use gpushim_host::log::Level;
-use gpushim_runtimes::Call;
+use gpushim_runtimes::{Call, Next};
 
 /// The heap maps memory in pieces of this size.
 const PIECE: usize = 32 << 20;
 /// What it adds to each block.
 const PADDING: usize = 256;
 
-pub fn allocate(call: &Call, pool: &Pool) -> usize {
-    let Some(stream) = call.stream() else { return call.forward() };
+pub fn allocate(call: &Call, next: Next, pool: &Pool) -> usize {
+    let Some(stream) = call.stream() else { return next.call(call) };
+    let Allocation { size, .. } = call.arguments();
     let may_act = state(pool.runtime) == FixState::Applied;
     // The outlook's claim lasts until HIP has taken the memory.
-    match (Request { pool, stream, size: call.word(1), may_act }).prepare() {
-        Some(Outlook { may_fit: false, .. }) if may_act => vendor_pool::refuse(call),
-        _ => call.forward(),
+    match (Request { pool, stream, size, may_act }).prepare() {
+        Some(Outlook { may_fit: false, .. }) if may_act => out_of_memory::refuse(call),
+        _ => next.call(call),
     }
 }
 

@@ -20,8 +20,7 @@ impl Machine {
         static GPUS: OnceLock<Result<Vec<Gpu>, Error>> = OnceLock::new();
         let read = || gpushim_machine::amd_gpus(settings().sysroot.path());
         let gpus = fork::postponed(|| GPUS.get_or_init(read)).as_deref()?;
-        // The only releases that neither exports nor name identify are those before 6.0.
-        Ok(Self { gpus, hip: hip.version.unwrap_or(Version::new(5, 0)) })
+        Ok(Self { gpus, hip: version_of(hip) })
     }
 
     /// What HIP would show if it started now.
@@ -33,6 +32,11 @@ impl Machine {
     pub fn all_isas(self, env: Lookup) -> Vec<Isa> {
         self.gpus.iter().filter_map(|gpu| amd::isa_of(gpu, self.hip, env)).collect()
     }
+}
+
+/// The only releases that neither exports nor name identify are those before 6.0.
+pub fn version_of(hip: Release) -> Version {
+    hip.version.unwrap_or(Version::new(5, 0))
 }
 
 pub fn isas(devices: &[Device]) -> Vec<Isa> {

@@ -15,7 +15,7 @@ use gpushim_host::{contain, environment};
 use gpushim_runtimes::Runtime;
 
 /// Gives the `NAME=value` to add if HIP starts now.
-type Wish = Box<dyn Fn() -> Option<&'static CStr> + Send>;
+type Entry = Box<dyn Fn() -> Option<&'static CStr> + Send>;
 
 struct Private {
     runtime: &'static Runtime,
@@ -23,28 +23,28 @@ struct Private {
     cell: &'static AtomicPtr<*const c_char>,
     /// Never freed, because HIP may be walking it.
     entries: &'static [usize],
-    wishes: Vec<Wish>,
+    additions: Vec<Entry>,
     imports: Vec<Redirection>,
 }
 
 /// The copies of HIP that have yet to start.
 static WAITING: Shared<Vec<Private>> = Shared::new(Vec::new());
 
-/// When `runtime` starts, its environment will have what `wish` gives then, ahead of the real one.
+/// When `runtime` starts, its environment will have what `addition` gives then, ahead of the real one.
 pub fn add(
     runtime: &'static Runtime,
-    wish: impl Fn() -> Option<&'static CStr> + Send + 'static,
+    addition: impl Fn() -> Option<&'static CStr> + Send + 'static,
 ) -> Result<(), Error> {
     WAITING.with(|waiting| {
         waiting.retain(|private| private.runtime.is_loaded());
         if let Some(private) = waiting.iter_mut().find(|private| private.runtime == runtime) {
-            private.wishes.push(Box::new(wish));
+            private.additions.push(Box::new(addition));
             return Ok(());
         }
         // In this order, a failure leaves nothing behind that could change what HIP reads.
         hip_start::listen(runtime, move || started(runtime))?;
-        let (cell, wishes) = (Box::leak(Box::default()), vec![Box::new(wish) as Wish]);
-        let mut private = Private { runtime, cell, entries: &[], wishes, imports: Vec::new() };
+        let (cell, additions) = (Box::leak(Box::default()), vec![Box::new(addition) as Entry]);
+        let mut private = Private { runtime, cell, entries: &[], additions, imports: Vec::new() };
         private.refresh();
         let targets: [(&[&CStr], usize); 2] = [
             (&[c"pthread_once"], once as *const () as usize),
@@ -81,7 +81,7 @@ unsafe extern "C-unwind" fn once(control: *mut c_void, routine: *const c_void) -
 impl Private {
     fn refresh(&mut self) {
         // Of two entries with one name, HIP takes the first.
-        let ours = self.wishes.iter().filter_map(|wish| wish()).map(CStr::as_ptr);
+        let ours = self.additions.iter().filter_map(|addition| addition()).map(CStr::as_ptr);
         let all = ours.chain(environment::entries()).chain([ptr::null()]);
         let fresh: Vec<_> = all.map(|entry| entry as usize).collect();
         if fresh != self.entries {

@@ -6,12 +6,14 @@ use std::slice;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use gpushim_abi::arguments::{CreatePool, DestroyPool, SharePool};
 use gpushim_abi::constants::{ON_DEVICE, PINNED, SUCCESS};
-use gpushim_abi::types::{Grant, Location, PoolProperties, Stream};
+use gpushim_abi::types::{Location, Stream};
+use gpushim_abi::{Function, Role};
 
 use gpushim_host::contain;
 use gpushim_host::fork::Shared;
-use gpushim_runtimes::{Call, Memory};
+use gpushim_runtimes::{Call, Handler, Layer, Memory, Next, Stage};
 
 #[derive(Default)]
 struct Pool {
@@ -63,9 +65,20 @@ fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
     })
 }
 
-/// Forwards `call`, and lets `note` record it if it succeeded.
-fn noting(call: &Call, note: impl FnOnce(&mut BTreeMap<usize, Pool>)) -> usize {
-    let result = call.forward();
+/// The layer that takes those notes, if `function` has to do with them.
+pub fn layer(function: Function) -> Option<Layer> {
+    let handler: Handler = match function.role() {
+        Role::CreatePool => create,
+        Role::SharePool => share,
+        Role::DestroyPool => destroy,
+        _ => return None,
+    };
+    Some(Layer::new(Stage::Notes, handler))
+}
+
+/// Passes `call` on, and lets `note` record it if it succeeded.
+fn noting(call: &Call, next: Next, note: impl FnOnce(&mut BTreeMap<usize, Pool>)) -> usize {
+    let result = next.call(call);
     if Call::status(result) == SUCCESS {
         POOLS.with(|pools| contain(|| note(pools)));
         ANY_NOTED.store(true, Release);
@@ -73,28 +86,30 @@ fn noting(call: &Call, note: impl FnOnce(&mut BTreeMap<usize, Pool>)) -> usize {
     result
 }
 
-pub extern "C-unwind" fn create(call: &Call) -> usize {
-    noting(call, |pools| {
-        // SAFETY: the vendor has just read the same properties.
-        let asked = unsafe { &*(call.word(1) as *const PoolProperties) };
+extern "C-unwind" fn create(call: &Call, next: Next) -> usize {
+    let CreatePool { pool, properties } = call.arguments();
+    noting(call, next, |pools| {
+        // SAFETY: the vendor has just read the properties, and stored the handle.
+        let (asked, handle) = unsafe { (&*properties, *pool) };
         let pool = Pool {
             created_at: Some(asked.location),
             is_plain: (asked.allocation_type, asked.handle_types, asked.max_size) == (PINNED, 0, 0),
             is_exportable: asked.handle_types != 0,
             open_to: Vec::new(),
         };
-        pools.insert(call.allocated(), pool);
+        pools.insert(handle, pool);
     })
 }
 
-pub extern "C-unwind" fn share(call: &Call) -> usize {
-    noting(call, |pools| {
-        let grants = match (call.word(1) as *const Grant, call.word(2)) {
-            (_, 0) => &[][..],
+extern "C-unwind" fn share(call: &Call, next: Next) -> usize {
+    let SharePool { pool, grants, count } = call.arguments();
+    noting(call, next, |pools| {
+        let grants = match count {
+            0 => &[][..],
             // SAFETY: the vendor has just read the same array.
-            (first, count) => unsafe { slice::from_raw_parts(first, count) },
+            _ => unsafe { slice::from_raw_parts(grants, count) },
         };
-        let open_to = &mut pools.entry(call.word(0)).or_default().open_to;
+        let open_to = &mut pools.entry(pool).or_default().open_to;
         for grant in grants {
             open_to.retain(|&peer| peer != grant.location);
             open_to.extend((grant.flags != 0).then_some(grant.location));
@@ -102,12 +117,12 @@ pub extern "C-unwind" fn share(call: &Call) -> usize {
     })
 }
 
-pub extern "C-unwind" fn destroy(call: &Call) -> usize {
+extern "C-unwind" fn destroy(call: &Call, next: Next) -> usize {
     // Beforehand, as another thread may be given the same handle. A default pool cannot be
     // destroyed, so its grants are kept.
-    let handle = call.word(0);
+    let DestroyPool { pool: handle } = call.arguments();
     contain(|| {
         POOLS.with(|all| all.retain(|&other, pool| other != handle || pool.created_at.is_none()))
     });
-    call.forward()
+    next.call(call)
 }

@@ -13,7 +13,7 @@ use std::{mem, slice};
 use gpushim_plan::{Fix, FixState};
 
 use self::lock::Lock;
-use super::Cure;
+use super::cure::Cure;
 use super::support::Error;
 use crate::watch::outcomes;
 use gpushim_host::arch;

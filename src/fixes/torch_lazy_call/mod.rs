@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use gpushim_plan::{Fix, FixState};
 
-use super::Cure;
+use super::cure::Cure;
 use super::support::{Error, attempt};
 use crate::watch::outcomes;
 use gpushim_host::arch::{Frame, diverted};

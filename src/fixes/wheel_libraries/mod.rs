@@ -18,7 +18,6 @@ use gpushim_plan::{Fix, FixState};
 use self::caller::Caller;
 use self::library::Library;
 use self::search::SearchPath;
-use super::Cure;
 use super::support::{Error, attempt};
 use crate::watch::{outcomes, report};
 use gpushim_host::log::{Level, info, warn};
@@ -26,10 +25,6 @@ use gpushim_host::python::Python;
 use gpushim_host::{environment, keep, settings};
 
 const FIX: Fix = Fix::WheelLibraries;
-
-pub struct WheelLibraries;
-
-impl Cure for WheelLibraries {}
 
 /// The path that `caller`'s `dlopen` should get in place of `name`, if any.
 ///

@@ -1,19 +1,16 @@
 //! Problems of the GPUs themselves, and of the variables that choose among them.
 
-use gpushim_abi::Api;
-use gpushim_plan::amd::{Access, PER_NODE_OVERRIDE_SINCE, hip_devices};
+use gpushim_plan::Version;
+use gpushim_plan::amd::{Access, PER_NODE_OVERRIDE_SINCE};
 use gpushim_plan::devices::{
     Architecture, Edit, Hidden, Listing, OVERRIDE, ROCR_MASK, Start, Vendor,
 };
-use gpushim_plan::faults::{self, UNBUNDLER};
 use gpushim_plan::settings::{Devices, says_none};
-use gpushim_plan::{Fix, Version};
 
-use super::inventory::Inventory;
 use super::report::{Problem, Report};
 use crate::survey::Survey;
 
-pub fn check(survey: &Survey, inventory: &Inventory, hip: Version, report: &mut Report) {
+pub fn check(survey: &Survey, hip: Version, report: &mut Report) {
     let start = survey.plan(hip);
     let mut found = variables(survey, &start);
     let is_explained = found.iter().any(|problem| problem.fixed_by.is_none());
@@ -27,7 +24,6 @@ pub fn check(survey: &Survey, inventory: &Inventory, hip: Version, report: &mut 
     }
     let amd = listings.iter().find(|listing| listing.vendor == Vendor::Amd);
     found.extend(amd.and_then(|listing| unsuitable_override(listing, survey, hip)));
-    found.extend(mixed_architectures(survey, inventory, &start));
     for problem in found {
         if !report.problems.contains(&problem) {
             report.problems.push(problem);
@@ -36,9 +32,9 @@ pub fn check(survey: &Survey, inventory: &Inventory, hip: Version, report: &mut 
 }
 
 fn variables(survey: &Survey, start: &Start) -> Vec<Problem> {
-    let findings = start.findings.iter().map(|finding| {
+    let findings = start.findings.iter().map(|(fix, finding)| {
         Problem::new(&finding.cause)
-            .fixed_by(finding.is_repair.then_some(finding.fix), &survey.settings)
+            .fixed_by(finding.is_repair.then_some(*fix), &survey.settings)
             .paste(Edit::script(&finding.edits))
     });
     let refusal = start.selection.iter().flat_map(|selection| &selection.refusal).map(Problem::new);
@@ -111,29 +107,4 @@ fn unsuitable_override(listing: &Listing, survey: &Survey, hip: Version) -> Opti
     };
     let cause = format!("{OVERRIDE} makes {}, whose code it cannot run", misfits.join(" and "));
     (!misfits.is_empty()).then(|| Problem::new(cause).paste(Edit::script(&edits)))
-}
-
-fn mixed_architectures(survey: &Survey, inventory: &Inventory, start: &Start) -> Vec<Problem> {
-    let faulty = &Fix::HipMixedArch.row().targets[0].faulty;
-    let switch = faults::hip_switch(UNBUNDLER, &|name| std::env::var(name).ok());
-    let problem = |hip: Version| {
-        let shown = hip_devices(&survey.machine.amd, hip, &start.variables.lookup());
-        let isas = faults::distinct(shown.iter().map(|device| device.isa));
-        if !faulty.contains(&hip) || !faults::too_many_architectures(&isas) || switch == Some(true)
-        {
-            return None;
-        }
-        let names: Vec<_> = isas.iter().map(ToString::to_string).collect();
-        let (count, names) = (names.len(), names.join(", "));
-        let problem =
-            Problem::new(format!("HIP {hip} crashes with {count} architectures visible ({names})"));
-        Some(match switch {
-            None => problem.fixed_by(Some(Fix::HipMixedArch), &survey.settings),
-            Some(_) => problem.paste(Edit::unset(UNBUNDLER).to_string()),
-        })
-    };
-    inventory
-        .runtimes_of(Api::Hip)
-        .filter_map(|runtime| problem(runtime.release.version?))
-        .collect()
 }

@@ -11,6 +11,7 @@ mod probing;
 mod python;
 mod render;
 mod report;
+mod rule_checks;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -84,7 +85,7 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
     let mut report = Report {
         runtimes: inventory.runtimes().map(|found| Runtime::new(found, &settings)).collect(),
         fixes_for_any_runtime: (Fix::ALL.iter())
-            .filter(|&&fix| fix.row().targets.is_empty() && settings.allows(fix))
+            .filter(|&&fix| fix.rule().runtimes.is_empty() && settings.allows(fix))
             // The doctor runs on Linux alone, where there is no Metal.
             .filter(|&&fix| fix != Fix::MetalSync)
             .map(|fix| fix.name())
@@ -96,7 +97,8 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
         Ok(survey) => {
             let hip = inventory.hip_release().unwrap_or(ASSUMED_HIP);
             report.devices = Some(Table::new(&survey, hip));
-            gpu_checks::check(&survey, &inventory, hip, &mut report);
+            gpu_checks::check(&survey, hip, &mut report);
+            rule_checks::check(&survey, &inventory, hip, &mut report);
             library_checks::check(&survey, &inventory, python.as_ref(), &mut report);
             if arguments.get_flag("probe") {
                 probing::probe(&survey, &inventory, limit, &mut report);

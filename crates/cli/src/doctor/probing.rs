@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use gpushim_abi::Api;
 use gpushim_plan::Fix;
-use gpushim_plan::amd::{Isa, isa_of};
+use gpushim_plan::amd::{Isa, distinct, isa_of};
 use gpushim_plan::devices::Vendor;
-use gpushim_plan::faults::distinct;
 
 use super::inventory::{Inventory, Runtime};
 use super::report::{Probe, Problem, Report};
@@ -61,10 +60,8 @@ fn both_ways(runtime: &Runtime, survey: &Survey, limit: Duration) -> Result<Prob
 /// The probe's fat binary is hollow. It goes only to the releases that need one to show their
 /// fault, which are also known not to look inside.
 fn code(runtime: &Runtime, survey: &Survey) -> Vec<Isa> {
-    let mut targets = Fix::HipMixedArch.row().targets.iter();
-    let shows_fault =
-        |hip: &_| targets.any(|t| t.api == runtime.release.api && t.faulty.contains(hip));
-    let Some(hip) = runtime.release.version.filter(shows_fault) else { return Vec::new() };
+    let shows_fault = Fix::HipMixedArch.is_faulty(runtime.release);
+    let Some(hip) = runtime.release.version.filter(|_| shows_fault) else { return Vec::new() };
     let environments = [survey.variables.clone(), survey.plan(hip).variables];
     let isas = environments.iter().flat_map(|variables| {
         survey.machine.amd.iter().filter_map(move |gpu| isa_of(gpu, hip, &variables.lookup()))

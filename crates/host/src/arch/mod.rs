@@ -5,7 +5,8 @@
 //!
 //! - `divert` asks a [`Router`] where to go and jumps there. The destination sees the original
 //!   return address, from which `dlsym` and `dlopen` take their meaning.
-//! - `intercept` calls a route's handler, and returns its result.
+//! - `intercept` calls one of a route's handlers with the frame and the address of the next
+//!   handler, and returns its result.
 //! - `pass_route` jumps to a handler with the route as a third argument. It saves no frame, so it is
 //!   only for functions of two words at most.
 
@@ -86,7 +87,8 @@ impl Frame {
     }
 }
 
-/// The trampolines know a route as three words: where to jump, its first handler, and a handler
-/// that stands in front of that for a while.
-pub const HANDLER_OFFSET: usize = size_of::<usize>();
+/// The trampolines know a route as a row of words: where to jump, a handler for `pass_route`, one
+/// that stands in front for a while, and then the chain of its layers.
+pub const SHORT_HANDLER_OFFSET: usize = size_of::<usize>();
 pub const FRONT_OFFSET: usize = 2 * size_of::<usize>();
+pub const CHAIN_OFFSET: usize = 3 * size_of::<usize>();

@@ -56,6 +56,17 @@ fn strip_mode<'a>(text: &'a str, name: &str) -> (&'a str, Option<bool>) {
     }
 }
 
+/// Each of `isas` once, in order of first appearance.
+pub fn distinct(isas: impl IntoIterator<Item = Isa>) -> Vec<Isa> {
+    let mut seen = Vec::new();
+    for isa in isas {
+        if !seen.contains(&isa) {
+            seen.push(isa);
+        }
+    }
+    seen
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

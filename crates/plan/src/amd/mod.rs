@@ -20,6 +20,7 @@ mod listing;
 mod processor;
 mod rocr_mask;
 mod support;
+mod switch;
 mod xnack;
 
 pub use devices::{Device, hip_devices, isa_of};
@@ -27,10 +28,11 @@ pub use gfx_override::PER_NODE_OVERRIDE_SINCE;
 pub(crate) use gfx_override::parse as parse_override;
 pub use gpu::{Access, Gpu, Uuid};
 pub(crate) use hip_mask::variable_in_use as hip_mask_in_use;
-pub use isa::Isa;
+pub use isa::{Isa, distinct};
 pub(crate) use listing::listing;
 pub use processor::{ParseTargetError, Processor};
 pub use support::ASSUMED_HIP;
+pub use switch::hip_switch;
 pub use xnack::Xnack;
 
 /// Reads an environment variable.

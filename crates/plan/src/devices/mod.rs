@@ -10,8 +10,7 @@ mod selection;
 mod start;
 mod variables;
 
-use std::fmt::Display;
-
+pub(crate) use crate::words::{comma_list, count_of_gpus};
 pub use architecture::Architecture;
 pub use listing::{Certainty, Detail, Device, Hidden, Listing, Machine, Specs, Vendor};
 pub use request::assumed_hip;
@@ -24,8 +23,3 @@ pub use variables::{
 
 /// The most GPUs of one vendor that are read, and the longest list that is understood.
 pub const MAX_GPUS: usize = 1024;
-
-/// `items` as a mask lists them.
-pub(crate) fn comma_list(items: impl IntoIterator<Item = impl Display>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
-}

@@ -2,7 +2,7 @@
 
 use super::request::{self, Request};
 use super::{Detail, Edit, Machine, Selection, Variables};
-use crate::repairs::{self, Finding};
+use crate::rules::{Finding, Remedy};
 use crate::settings::Settings;
 use crate::{Fix, Version};
 
@@ -10,7 +10,7 @@ use crate::{Fix, Version};
 #[derive(Debug)]
 pub struct Start {
     /// What is wrong with the variables as they came, also where the fix is turned off.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<(Fix, Finding)>,
     /// What the device settings come to, unless they ask for nothing new.
     pub selection: Option<Selection>,
     /// Tells child processes that the selection has been made.
@@ -22,15 +22,13 @@ pub struct Start {
 impl Start {
     /// How much of the machine the plan needs. `None` if there is nothing to do on any machine.
     pub fn needs(settings: &Settings, variables: &Variables) -> Option<Detail> {
-        // Repairs are on by default, in every process, so none of them may wait for NVML.
-        let detail = |fix| match fix {
-            Fix::MaskSpelling => Detail::Kernel,
-            // These repair only what AMD's runtime reads. Slurm makes one of them a suspect in
-            // every process of an NVIDIA node.
-            _ => Detail::Presence,
+        let detail = |&fix: &Fix| match fix.rule().remedy {
+            Remedy::RepairVariables { suspects, needs, .. } => {
+                (settings.allows(fix) && suspects(variables)).then_some(needs)
+            }
+            _ => None,
         };
-        let may_act = |&fix: &Fix| settings.allows(fix) && repairs::suspects(fix, variables);
-        let for_repairs = repairs::FIXES.into_iter().filter(may_act).map(detail).max();
+        let for_repairs = Fix::ALL.iter().filter_map(detail).max();
         Request::pending(settings, variables)
             .map(|request| request.detail(variables))
             .or(for_repairs)
@@ -46,12 +44,13 @@ impl Start {
         let mut variables = variables.clone();
         let mut findings = Vec::new();
         if let Ok(machine) = machine {
-            for fix in repairs::FIXES {
-                for finding in repairs::examine(fix, machine, hip, &variables) {
+            for &fix in Fix::ALL {
+                let Remedy::RepairVariables { examine, .. } = fix.rule().remedy else { continue };
+                for finding in examine(machine, hip, &variables) {
                     if finding.is_repair && settings.allows(fix) {
                         variables = variables.after(&finding.edits);
                     }
-                    findings.push(finding);
+                    findings.push((fix, finding));
                 }
             }
         }

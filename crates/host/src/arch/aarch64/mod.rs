@@ -14,7 +14,7 @@ use std::arch::naked_asm;
 
 pub use calls::imports_called;
 
-use super::{Frame, HANDLER_OFFSET, Relocations, THUNK_COUNT, THUNKS};
+use super::{Frame, Relocations, SHORT_HANDLER_OFFSET, THUNK_COUNT, THUNKS};
 
 pub const ARGUMENT_REGISTERS: usize = 8;
 
@@ -139,6 +139,7 @@ pub extern "C" fn intercept<const HANDLER_AT: usize>() {
     naked_asm!(
         ".cfi_startproc",
         push_frame!(),
+        "add x1, x9, {handler} + 8",
         "ldr x17, [x9, {handler}]",
         "blr x17",
         pop_frame!(),
@@ -157,7 +158,7 @@ pub extern "C" fn pass_route() {
         "ldr x17, [x9, {handler}]",
         "br x17",
         ".cfi_endproc",
-        handler = const HANDLER_OFFSET,
+        handler = const SHORT_HANDLER_OFFSET,
     )
 }
 

@@ -6,7 +6,7 @@ use std::arch::naked_asm;
 
 pub use calls::imports_called;
 
-use super::{HANDLER_OFFSET, Relocations, THUNK_COUNT, THUNKS};
+use super::{Relocations, SHORT_HANDLER_OFFSET, THUNK_COUNT, THUNKS};
 
 pub const ARGUMENT_REGISTERS: usize = 6;
 
@@ -100,6 +100,7 @@ pub extern "C" fn intercept<const HANDLER_AT: usize>() {
     naked_asm!(
         ".cfi_startproc",
         push_frame!(),
+        "lea rsi, [r11 + {handler} + 8]",
         "call [r11 + {handler}]",
         "add rsp, 56",
         ".cfi_adjust_cfa_offset -56",
@@ -117,7 +118,7 @@ pub extern "C" fn pass_route() {
         "mov rdx, r11",
         "jmp [r11 + {handler}]",
         ".cfi_endproc",
-        handler = const HANDLER_OFFSET,
+        handler = const SHORT_HANDLER_OFFSET,
     )
 }
 

@@ -1,22 +1,29 @@
-//! The end of a process.
+//! HIP's destructors tear down what another thread's free is still using.
 
 use gpushim_abi::Api;
 
-use super::{Evidence, Grade, Row, Target};
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule, Target};
 use crate::Version;
 
-pub const FREES: Row = Row {
+pub(super) const RULE: Rule = Rule {
     name: "exit-frees",
-    summary: "a free that races the runtime's shutdown no longer crashes the exit",
-    symptom: "The program finishes its work and then segfaults or hangs as it exits, because \
-              another thread is still freeing GPU memory.",
-    applies_to: "HIP 5.7 and later, when another thread frees or destroys something while HIP shuts down.",
-    targets: &[Target {
+    runtimes: &[Target {
         api: Api::Hip,
         faulty: Version::new(5, 7)..Version::NEVER,
         harmful_from: None,
     }],
+    mends_vendors_pool: false,
+    remedy: Remedy::Code,
     action: "let other threads' frees in flight finish, and skip their later ones",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "a free that races the runtime's shutdown no longer crashes the exit",
+    symptom: "The program finishes its work and then segfaults or hangs as it exits, because \
+              another thread is still freeing GPU memory.",
+    errors: &["Segmentation fault"],
+    applies_to: "HIP 5.7 and later, when another thread frees or destroys something while HIP shuts down.",
     limits: "It waits two seconds at most. A skipped call reports success. The exiting thread's \
              calls always go through. `hipSetDevice` is skipped too, as it often precedes a free. \
              Any other HIP call during the shutdown can still crash it.",

@@ -1,18 +1,44 @@
 //! An `HSA_OVERRIDE_GFX_VERSION` that ROCr cannot parse, which keeps it from starting.
 
-use super::Finding;
-use crate::Fix;
+use super::about::{About, Evidence};
+use super::rule::{Finding, Remedy, Rule};
 use crate::amd::{self, ASSUMED_HIP, Processor};
-use crate::devices::{Edit, Hidden, Machine, OVERRIDE, Variables, Vendor};
+use crate::devices::{Detail, Edit, Hidden, Machine, OVERRIDE, Variables, Vendor};
 use crate::settings::tidy;
 
-pub(super) fn malformed(variables: &Variables) -> impl Iterator<Item = (&str, &str)> {
+pub(super) const RULE: Rule = Rule {
+    name: "gfx-override-spelling",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::RepairVariables {
+        suspects: |variables| malformed(variables).next().is_some(),
+        // It repairs only what AMD's runtime reads, so no NVIDIA GPU need be woken.
+        needs: Detail::Presence,
+        examine: |machine, _, variables| examine(machine, variables),
+    },
+    action: "respell the override, or remove an empty one",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "an empty or misspelt `HSA_OVERRIDE_GFX_VERSION` no longer hides every GPU",
+    symptom: "The program finds no GPU, typically in a container that passes `${VAR:-}`.",
+    errors: &["No HIP GPUs are available", "no ROCm-capable device is detected"],
+    applies_to: "A machine with an AMD GPU, when `HSA_OVERRIDE_GFX_VERSION` or a node's own is \
+                 empty at process start, or names a processor as `gfx1030` or `\"10.3.0\"` does.",
+    limits: "A value that names no known processor gets a warning and stays as it is. Whether \
+             the override suits the card is for `gpushim doctor` to say.",
+    upstream: "A fix for the empty value is in rocm-systems pull request 5686; 7.2.4 lacks it.",
+    links: &["https://github.com/ROCm/ROCR-Runtime/issues/354"],
+    evidence: &[Evidence::ON_EVERY_HIP],
+};
+
+fn malformed(variables: &Variables) -> impl Iterator<Item = (&str, &str)> {
     variables
         .iter()
         .filter(|(name, value)| name.starts_with(OVERRIDE) && amd::parse_override(value).is_none())
 }
 
-pub(super) fn examine(machine: &Machine, variables: &Variables) -> Vec<Finding> {
+fn examine(machine: &Machine, variables: &Variables) -> Vec<Finding> {
     let stops_rocr = |name: &str| {
         let others = |other: &str| other != name && malformed(variables).any(|(n, _)| n == other);
         let listing = machine.listing(Vendor::Amd, ASSUMED_HIP, &variables.without(others));
@@ -25,7 +51,6 @@ pub(super) fn examine(machine: &Machine, variables: &Variables) -> Vec<Finding> 
         let value = tidy(value.as_ref()).to_string_lossy();
         let named = processor(&value).filter(is_real);
         Finding {
-            fix: Fix::GfxOverrideSpelling,
             cause: format!(
                 "{} is not a version such as 10.3.0, and leaves no GPU",
                 variables.quoted(name)

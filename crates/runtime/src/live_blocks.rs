@@ -1,16 +1,18 @@
-//! Device memory for the report. This is the only table of blocks, and only a report fills it.
+//! The table of live blocks: which device memory the program holds, and on which device. It is
+//! filled only where [`track`] is on the routes.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use gpushim_abi::Role;
+use gpushim_abi::arguments::{Allocation, Free, PitchedAllocation};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Stream;
+use gpushim_abi::{Function, Role};
 use gpushim_plan::report::MemoryEntry;
 
+use super::{Call, Next};
 use gpushim_host::contain;
 use gpushim_host::fork::Shared;
-use gpushim_runtimes::Call;
 
 /// A platform, and a device's number on it.
 type Device = (&'static str, c_int);
@@ -28,12 +30,17 @@ fn record<T>(entry: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
     LEDGER.with(|ledger| contain(|| entry(ledger)))
 }
 
-/// Makes `call` through `proceed`, and records what it allocated or freed.
-pub(super) fn account(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
-    match call.route().function.role() {
-        Role::Allocate | Role::AllocateShaped | Role::AllocateAsync => allocation(call, proceed),
-        Role::Free | Role::FreeAsync => free(call, proceed),
-        _ => proceed(),
+/// Whether `function` allocates or frees a block.
+pub fn concerns(function: Function) -> bool {
+    use Role::{Allocate, AllocateAsync, AllocateShaped, Free, FreeAsync};
+    matches!(function.role(), Allocate | AllocateShaped | AllocateAsync | Free | FreeAsync)
+}
+
+/// Makes such a call, and records what it allocated or freed.
+pub fn track(call: &Call, next: Next) -> usize {
+    match call.arguments_if() {
+        Some(Free { ptr }) => free(ptr, || next.call(call)),
+        None => allocation(call, || next.call(call)),
     }
 }
 
@@ -45,10 +52,10 @@ fn allocation(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
     if Call::status(result) != SUCCESS {
         record(|ledger| ledger.entry(device).failures += 1);
     } else if call.allocated() != 0 {
-        let size = match call.route().function.role() {
+        let size = match call.arguments_if() {
             // SAFETY: the vendor has just stored the pitch there.
-            Role::AllocateShaped => call.word(3) * unsafe { *(call.word(1) as *const usize) },
-            _ => call.word(1),
+            Some(PitchedAllocation { pitch, height, .. }) => height * unsafe { *pitch },
+            None => call.arguments::<Allocation>().size,
         };
         record(|ledger| {
             ledger.entry(device).allocations += 1;
@@ -69,14 +76,14 @@ fn device_for(call: &Call) -> Option<Device> {
     Some((runtime.api().platform(), device.inspect_err(|_| memory.forget_error()).ok()??))
 }
 
-fn free(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
+fn free(address: usize, proceed: impl FnOnce() -> usize) -> usize {
     // Taken first, as another thread may be given the same address as soon as it is free.
-    let block = record(|ledger| ledger.release(call.word(0))).flatten();
+    let block = record(|ledger| ledger.release(address)).flatten();
     let result = proceed();
     if let Some(block @ (device, _)) = block {
         record(|ledger| match Call::status(result) {
             SUCCESS => ledger.entry(device).frees += 1,
-            _ => ledger.hold(call.word(0), block),
+            _ => ledger.hold(address, block),
         });
     }
     result
@@ -104,10 +111,11 @@ impl Ledger {
     }
 }
 
-pub(super) fn devices() -> Vec<MemoryEntry> {
+/// The totals of each device that has had a block.
+pub fn devices() -> Vec<MemoryEntry> {
     LEDGER.with(|ledger| ledger.devices.values().cloned().collect())
 }
 
-pub(super) fn forget() {
+pub fn forget() {
     LEDGER.with(|ledger| *ledger = EMPTY);
 }

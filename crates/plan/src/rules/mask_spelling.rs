@@ -1,14 +1,54 @@
 //! A mask such as `[0, 1]`, which a person can read and the runtime cannot.
 
-use super::Finding;
+use super::about::{About, Evidence, Grade};
+use super::rule::{Finding, Remedy, Rule};
 use crate::devices::{
-    CUDA_MASK, Edit, HIP_MASK, MASKS, MAX_GPUS, Machine, OVERRIDE, Variables, Vendor, comma_list,
+    CUDA_MASK, Detail, Edit, HIP_MASK, MASKS, MAX_GPUS, Machine, OVERRIDE, Variables, Vendor,
+    comma_list, count_of_gpus,
 };
 use crate::settings::{spells, typed_list};
-use crate::{Fix, Version, amd, nvidia};
+use crate::{Version, amd, nvidia};
+
+pub(super) const RULE: Rule = Rule {
+    name: "mask-spelling",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::RepairVariables {
+        suspects: |variables| odd_masks(variables).next().is_some(),
+        needs: Detail::Kernel,
+        examine,
+    },
+    action: "respell the mask",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "a `*_VISIBLE_DEVICES` such as `[0, 1]`, which leaves no GPU, means what it \
+              plainly says",
+    symptom: "The program finds no GPU, or quietly runs on the CPU.",
+    errors: &[
+        "No HIP GPUs are available",
+        "no ROCm-capable device is detected",
+        "no CUDA-capable device is detected",
+    ],
+    applies_to: "A `ROCR_`, `HIP_` or `CUDA_VISIBLE_DEVICES` at process start that leaves no GPU, \
+                 and is a list in another spelling, a range or `all`.",
+    limits: "A mask that leaves some GPUs, repeats one or has no plain meaning gets a warning and \
+             stays as it is. Empty, `-1` and `none` stay none. A mask that the program sets for \
+             itself is not seen.",
+    upstream: "The runtimes are strict by design.",
+    links: &["https://github.com/UKGovernmentBEIS/inspect_ai/pull/1707"],
+    evidence: &[
+        Evidence::ON_EVERY_HIP,
+        Evidence {
+            vendor: "NVIDIA",
+            grade: Grade::Modelled,
+            seen_on: "the parsing that NVIDIA documents and PyTorch imitates",
+        },
+    ],
+};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Meaning {
+enum Meaning {
     /// These GPUs, spelt as every runtime wants them.
     Plain(String),
     All,
@@ -18,7 +58,7 @@ pub(super) enum Meaning {
 }
 
 /// The masks that are neither well formed nor a way to say "none".
-pub(super) fn odd_masks(variables: &Variables) -> impl Iterator<Item = (&str, Meaning)> {
+fn odd_masks(variables: &Variables) -> impl Iterator<Item = (&str, Meaning)> {
     MASKS.into_iter().filter_map(|name| {
         let value = variables.get(name).filter(|value| !typed_list::says_none(value))?;
         match meaning(value) {
@@ -55,7 +95,7 @@ fn meaning(value: &str) -> Meaning {
     if distinct.len() == entries.len() { Meaning::Plain(list) } else { Meaning::Repeating(list) }
 }
 
-pub(super) fn examine(machine: &Machine, hip: Version, variables: &Variables) -> Vec<Finding> {
+fn examine(machine: &Machine, hip: Version, variables: &Variables) -> Vec<Finding> {
     let examine = |(name, meaning)| examine_one(name, meaning, machine, hip, variables);
     odd_masks(variables).filter_map(examine).collect()
 }
@@ -90,15 +130,18 @@ fn examine_one(
     let edits = Vec::from_iter(list.map(|list| Edit::set(name, list)));
     let meant: usize = counts(&edits).iter().sum();
     let typed = variables.quoted(name);
-    let finding =
-        |cause, edits, is_repair| Finding { fix: Fix::MaskSpelling, cause, edits, is_repair };
+    let finding = |cause, edits, is_repair| Finding { cause, edits, is_repair };
     if edits.is_empty() {
-        let cause = format!("{typed} is not a list of numbers or UUIDs, and leaves {}", gpus(left));
+        let cause = format!(
+            "{typed} is not a list of numbers or UUIDs, and leaves {}",
+            count_of_gpus(left)
+        );
         (left < most).then(|| finding(cause, edits, false))
     } else if meant == 0 && left == 0 {
         Some(finding(format!("{typed} names no GPU that is here"), Vec::new(), false))
     } else {
-        let cause = format!("{typed} names {} but leaves {}", gpus(meant), gpus(left));
+        let cause =
+            format!("{typed} names {} but leaves {}", count_of_gpus(meant), count_of_gpus(left));
         (left < meant).then(|| finding(cause, edits, is_plain && left == 0))
     }
 }
@@ -112,14 +155,6 @@ fn reads(vendor: Vendor, name: &str, variables: &Variables) -> bool {
                 || amd::hip_mask_in_use(&variables.lookup()) == CUDA_MASK
                 || variables.get(HIP_MASK) == variables.get(CUDA_MASK)
         }
-    }
-}
-
-pub(super) fn gpus(count: usize) -> String {
-    match count {
-        0 => "no GPU".to_owned(),
-        1 => "1 GPU".to_owned(),
-        _ => format!("{count} GPUs"),
     }
 }
 

@@ -4,15 +4,18 @@
 //! The vendors let either free take either kind of block, so whatever we cannot serve exactly goes
 //! to the vendor: graph capture, special pools, and arguments that are its business to refuse.
 
+use gpushim_abi::arguments::{
+    Allocation, Arguments, CurrentPoolAllocation, NamedPoolAllocation, StreamFree,
+};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Stream;
 use gpushim_abi::{Api, Function, Role};
 use gpushim_plan::settings::{Allocator, Mode};
 
-use super::support::{pools, vendor_pool};
+use super::support::{out_of_memory, pools};
 use gpushim_host::log::{info, warn};
 use gpushim_host::{environment, settings};
-use gpushim_runtimes::{Call, Handler, Hook, Memory, Runtime};
+use gpushim_runtimes::{Call, Handler, Layer, Memory, Next, Runtime, Stage};
 
 /// The second is the name in PyTorch's ROCm builds.
 const NO_TORCH_CACHE: [&str; 2] =
@@ -44,80 +47,80 @@ pub fn announce(runtime: &Runtime) {
     }
 }
 
-pub fn hook(function: Function) -> Option<Hook> {
-    let names_pool = || function.word_of("pool").is_some();
+pub fn layer(function: Function) -> Option<Layer> {
     let handler: Handler = match (function.role(), function.is_per_thread()) {
         _ if !is_on() => return None,
-        (Role::AllocateAsync, _) if names_pool() => allocate_from_pool,
+        (Role::AllocateAsync, _) if NamedPoolAllocation::taken_by(function) => allocate_from_pool,
         (Role::AllocateAsync, false) => allocate::<false>,
         (Role::AllocateAsync, true) => allocate::<true>,
         (Role::FreeAsync, false) => free::<false>,
         (Role::FreeAsync, true) => free::<true>,
-        (Role::CreatePool, _) => pools::create,
-        (Role::SharePool, _) => pools::share,
-        (Role::DestroyPool, _) => pools::destroy,
-        _ => return None,
+        _ => return pools::layer(function),
     };
-    Some(Hook::always(handler))
+    Some(Layer::new(Stage::Allocator, handler))
 }
 
 /// `Call::stream`, for the hot path.
-fn stream<const PER_THREAD: bool>(word: usize) -> Stream {
-    if PER_THREAD && Stream(word) == Stream::NULL { Stream::PER_THREAD } else { Stream(word) }
+fn meant<const PER_THREAD: bool>(stream: Stream) -> Stream {
+    if PER_THREAD && stream == Stream::NULL { Stream::PER_THREAD } else { stream }
 }
 
-extern "C-unwind" fn allocate<const PER_THREAD: bool>(call: &Call) -> usize {
-    serve_allocation(call, stream::<PER_THREAD>(call.word(2)), None)
+extern "C-unwind" fn allocate<const PER_THREAD: bool>(call: &Call, next: Next) -> usize {
+    let CurrentPoolAllocation { stream, .. } = call.arguments();
+    serve_allocation(call, next, meant::<PER_THREAD>(stream), None)
 }
 
-extern "C-unwind" fn allocate_from_pool(call: &Call) -> usize {
-    serve_allocation(call, call.stream().unwrap_or(Stream::NULL), call.argument("pool"))
+extern "C-unwind" fn allocate_from_pool(call: &Call, next: Next) -> usize {
+    let NamedPoolAllocation { pool, .. } = call.arguments();
+    serve_allocation(call, next, call.stream().unwrap_or(Stream::NULL), Some(pool))
 }
 
 #[inline(always)]
-fn serve_allocation(call: &Call, stream: Stream, pool: Option<usize>) -> usize {
-    let Some(memory) = memory_for(call) else { return to_vendor(call, vendor_pool::allocate) };
+fn serve_allocation(call: &Call, next: Next, stream: Stream, pool: Option<usize>) -> usize {
+    let request = || call.arguments::<Allocation>();
+    let Some(memory) = memory_for(call, request().ptr.addr()) else { return pass_on(call, next) };
     let attempt = match memory.is_capturing(stream) {
         // SAFETY: the program meant that pointer for the vendor's allocator.
-        Ok(false) if call.word(1) != 0 && pools::is_plain(memory, stream, pool) => unsafe {
-            memory.allocate_for(stream, call.word(0) as *mut usize, call.word(1))
+        Ok(false) if request().size != 0 && pools::is_plain(memory, stream, pool) => unsafe {
+            memory.allocate_for(stream, request().ptr, request().size)
         },
-        Ok(_) => return to_vendor(call, vendor_pool::allocate),
+        Ok(_) => return pass_on(call, next),
         Err(status) => Err(status),
     };
     match attempt {
         Ok(SUCCESS) => SUCCESS as usize,
-        Ok(failure) => vendor_pool::fail(call, memory, failure),
-        Err(_) => hand_over(call, memory, vendor_pool::allocate),
+        Ok(failure) => out_of_memory::fail(call, memory, failure),
+        Err(_) => hand_over(call, next, memory),
     }
 }
 
-extern "C-unwind" fn free<const PER_THREAD: bool>(call: &Call) -> usize {
-    let Some(memory) = memory_for(call) else { return to_vendor(call, vendor_pool::free) };
-    let (block, stream) = (call.word(0), stream::<PER_THREAD>(call.word(1)));
+extern "C-unwind" fn free<const PER_THREAD: bool>(call: &Call, next: Next) -> usize {
+    let StreamFree { ptr, stream } = call.arguments();
+    let Some(memory) = memory_for(call, ptr) else { return pass_on(call, next) };
+    let stream = meant::<PER_THREAD>(stream);
     match memory.is_capturing(stream) {
         // SAFETY: the program has given the block up.
-        Ok(false) if unsafe { memory.free_after(Some(stream), block) }.is_ok() => SUCCESS as usize,
-        Ok(true) => to_vendor(call, vendor_pool::free),
+        Ok(false) if unsafe { memory.free_after(Some(stream), ptr) }.is_ok() => SUCCESS as usize,
+        Ok(true) => pass_on(call, next),
         // HIP 6.0, for one, refuses to wait for any stream while another thread captures.
-        _ => hand_over(call, memory, vendor_pool::free),
+        _ => hand_over(call, next, memory),
     }
 }
 
-/// `None` also if the first argument is null, which each vendor answers in its own way.
+/// `None` also if `ptr` is null, which each vendor answers in its own way.
 #[inline(always)]
-fn memory_for(call: &Call) -> Option<&'static Memory> {
-    if call.word(0) == 0 { None } else { call.route().runtime.memory() }
+fn memory_for(call: &Call, ptr: usize) -> Option<&'static Memory> {
+    if ptr == 0 { None } else { call.route().runtime.memory() }
 }
 
 #[cold]
-fn to_vendor(call: &Call, vendor: Handler) -> usize {
-    vendor(call)
+fn pass_on(call: &Call, next: Next) -> usize {
+    next.call(call)
 }
 
 /// A step of ours has failed. The vendor will either do the job or give its own error.
 #[cold]
-fn hand_over(call: &Call, memory: &Memory, vendor: Handler) -> usize {
+fn hand_over(call: &Call, next: Next, memory: &Memory) -> usize {
     memory.forget_error();
-    vendor(call)
+    next.call(call)
 }

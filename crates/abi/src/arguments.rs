@@ -1,0 +1,249 @@
+//! Typed, named arguments, for a layer that serves the same kind of function in every API.
+//!
+//! Each field is named after a parameter in the tables. Its place among the argument words is
+//! worked out from them as this crate is compiled, which fails if two functions disagree about a
+//! place, or if a type does not fit.
+
+use core::ffi::c_int;
+
+use crate::function::{Function, Role};
+use crate::types::{Grant, Kind, PoolProperties, Stream, Text};
+
+/// Some of a call's arguments.
+pub trait Arguments: Copy {
+    /// Whether `function` takes them.
+    fn taken_by(function: Function) -> bool;
+    /// Makes them from the call's argument words.
+    fn read(word: impl Fn(usize) -> usize) -> Self;
+    /// Puts each back in its word.
+    fn write(self, words: &mut [usize]);
+}
+
+/// The type of a field.
+trait Word {
+    const KIND: Kind;
+    fn from_word(word: usize) -> Self;
+    fn to_word(self) -> usize;
+}
+
+macro_rules! words {
+    ($($type:ty: $kind:expr, $from:expr, $to:expr;)*) => {$(
+        impl Word for $type {
+            const KIND: Kind = $kind;
+            #[inline(always)]
+            fn from_word(word: usize) -> Self {
+                $from(word)
+            }
+            #[inline(always)]
+            fn to_word(self) -> usize {
+                $to(self)
+            }
+        }
+    )*};
+}
+
+impl<T> Word for *mut T {
+    const KIND: Kind = Kind::PointerTo(size_of::<T>() as u8);
+    #[inline(always)]
+    fn from_word(word: usize) -> Self {
+        word as Self
+    }
+    #[inline(always)]
+    fn to_word(self) -> usize {
+        self as usize
+    }
+}
+
+words! {
+    usize: Kind::Long, |word| word, |number| number;
+    Stream: Kind::Stream, Stream, |Stream(word)| word;
+    Text: Kind::Text, |word| word as Text, |text| text as usize;
+}
+
+/// Which functions take a set of arguments.
+struct Takers {
+    roles: &'static [Role],
+    with: &'static [&'static str],
+    without: &'static [&'static str],
+}
+
+impl Takers {
+    const fn include(&self, function: Function) -> bool {
+        let (mut has_role, mut index) = (false, 0);
+        while index < self.roles.len() {
+            has_role |= self.roles[index] as u8 == function.role() as u8;
+            index += 1;
+        }
+        has_role
+            && count_parameters(function, self.with) == self.with.len()
+            && count_parameters(function, self.without) == 0
+    }
+
+    const fn table(&self) -> [bool; Function::COUNT] {
+        let (mut table, mut index) = ([false; _], 0);
+        while index < Function::COUNT {
+            table[index] = self.include(Function::ALL[index]);
+            index += 1;
+        }
+        table
+    }
+
+    /// The word in which each of them has the parameter `name`.
+    const fn word_of(&self, name: &str, field: Kind) -> usize {
+        let (mut found, mut index) = (None, 0);
+        while index < Function::COUNT {
+            let function = Function::ALL[index];
+            if self.include(function)
+                && let Some((word, kind)) = function.parameter(name)
+            {
+                assert!(fits(field, kind), "a field's type does not fit its parameter");
+                assert!(!matches!(found, Some(other) if other != word), "its place differs");
+                found = Some(word);
+            }
+            index += 1;
+        }
+        found.expect("no function takes these arguments")
+    }
+}
+
+const fn count_parameters(function: Function, names: &[&str]) -> usize {
+    match names {
+        [] => 0,
+        [name, rest @ ..] => {
+            function.parameter(name).is_some() as usize + count_parameters(function, rest)
+        }
+    }
+}
+
+/// What the tables leave opaque may be read as a number, or as a pointer to anything.
+const fn fits(field: Kind, parameter: Kind) -> bool {
+    match (field, parameter) {
+        (Kind::PointerTo(ours), Kind::PointerTo(theirs)) => ours == theirs,
+        (Kind::Long | Kind::PointerTo(_), Kind::Opaque) => true,
+        (Kind::Long, Kind::Long) | (Kind::Stream, Kind::Stream) | (Kind::Text, Kind::Text) => true,
+        _ => false,
+    }
+}
+
+macro_rules! arguments {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident of $($role:ident)|+ $(without $absent:ident)? { $($field:ident: $type:ty),+ }
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        #[allow(missing_docs)]
+        pub struct $name { $(pub $field: $type),+ }
+
+        impl $name {
+            const TAKERS: Takers = Takers {
+                roles: &[$(Role::$role),+],
+                with: &[$(stringify!($field)),+],
+                without: &[$(stringify!($absent))?],
+            };
+        }
+
+        impl Arguments for $name {
+            #[inline]
+            fn taken_by(function: Function) -> bool {
+                static TABLE: [bool; Function::COUNT] = $name::TAKERS.table();
+                TABLE[function as usize]
+            }
+
+            #[inline(always)]
+            fn read(word: impl Fn(usize) -> usize) -> Self {
+                Self { $($field: Word::from_word(word(word_of!($field: $type)))),+ }
+            }
+
+            fn write(self, words: &mut [usize]) {
+                $(words[word_of!($field: $type)] = self.$field.to_word();)+
+            }
+        }
+    )*};
+}
+
+macro_rules! word_of {
+    ($field:ident: $type:ty) => {
+        const { Self::TAKERS.word_of(stringify!($field), <$type as Word>::KIND) }
+    };
+}
+
+arguments! {
+    /// A block of device memory. The vendor stores its address at `ptr`.
+    Allocation of Allocate | AllocateAsync { ptr: *mut usize, size: usize }
+    /// The same in rows. The vendor stores their distance at `pitch`.
+    PitchedAllocation of AllocateShaped {
+        ptr: *mut usize, pitch: *mut usize, width: usize, height: usize
+    }
+    /// A stream-ordered allocation from the device's current pool.
+    CurrentPoolAllocation of AllocateAsync without pool {
+        ptr: *mut usize, size: usize, stream: Stream
+    }
+    /// One from a pool that the program names.
+    NamedPoolAllocation of AllocateAsync { ptr: *mut usize, size: usize, pool: usize }
+    /// Any free of a block.
+    Free of Free | FreeAsync { ptr: usize }
+    /// A stream-ordered one.
+    StreamFree of FreeAsync { ptr: usize, stream: Stream }
+    /// The vendor stores the new pool's handle at `pool`.
+    CreatePool of CreatePool { pool: *mut usize, properties: *mut PoolProperties }
+    /// Lets other devices reach a pool's memory.
+    SharePool of SharePool { pool: usize, grants: *mut Grant, count: usize }
+    /// Ends a pool.
+    DestroyPool of DestroyPool { pool: usize }
+    /// `kernel` is the address of its stub in the program.
+    Launch of Launch { kernel: usize }
+    /// Adds a fat binary.
+    Register of Register { wrapper: usize }
+    /// Removes one.
+    Unregister of Register { handle: usize }
+    /// The vendor stores its answer at `function`.
+    LookUp of LookUp { name: Text, function: *mut usize }
+    /// MIOpen's CTC loss, or the size of its workspace.
+    CtcLoss of CtcLoss {
+        handle: usize, probabilities_shape: usize,
+        labels: *mut c_int, label_lengths: *mut c_int, input_lengths: *mut c_int
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A layer is chosen by role, so a row with a misspelt parameter must not slip through.
+    #[test]
+    fn every_function_of_a_role_takes_that_roles_arguments() {
+        for &function in Function::ALL {
+            let takes = match function.role() {
+                Role::Allocate => Allocation::taken_by(function),
+                Role::AllocateShaped => PitchedAllocation::taken_by(function),
+                Role::AllocateAsync => {
+                    CurrentPoolAllocation::taken_by(function)
+                        != NamedPoolAllocation::taken_by(function)
+                        && function.parameter("stream").is_some()
+                }
+                Role::Free => Free::taken_by(function),
+                Role::FreeAsync => StreamFree::taken_by(function),
+                Role::CreatePool => CreatePool::taken_by(function),
+                Role::SharePool => SharePool::taken_by(function),
+                Role::DestroyPool => DestroyPool::taken_by(function),
+                Role::Launch => {
+                    Launch::taken_by(function) && function.parameter("stream").is_some()
+                }
+                Role::LookUp => LookUp::taken_by(function),
+                Role::CtcLoss => CtcLoss::taken_by(function),
+                _ => continue,
+            };
+            assert!(takes, "{function:?}");
+        }
+    }
+
+    #[test]
+    fn fields_come_from_their_words_and_go_back_to_them() {
+        let loss = CtcLoss::read(|word| 100 + word);
+        assert_eq!((loss.handle, loss.labels.addr(), loss.input_lengths.addr()), (100, 103, 105));
+        let mut words = [0; 6];
+        loss.write(&mut words);
+        assert_eq!(words, [100, 101, 0, 103, 104, 105]);
+    }
+}

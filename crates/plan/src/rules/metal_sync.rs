@@ -1,0 +1,35 @@
+//! Metal starts a queue's command buffers in order, but a later one can finish first.
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule};
+
+pub(super) const RULE: Rule = Rule {
+    name: "metal-sync",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::Code,
+    action: "wait for those buffers too",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "a wait on a Metal command buffer covers all work committed before it",
+    symptom: "On an Apple GPU, `torch.mps.synchronize()` returns while earlier work is still \
+              running, and the program reads stale results.",
+    errors: &[],
+    applies_to: "A process that uses Metal, when a wait on a command buffer ends before the \
+                 buffers ahead of it in its queue have finished.",
+    limits: "macOS is untested: nobody has run gpushim there. A wait on a buffer that is never \
+             committed still never ends. A non-blocking copy whose source is freed too soon is a \
+             different fault, with the same report.",
+    upstream: "PyTorch's fix was reverted, because its wait could last for ever.",
+    links: &[
+        "https://github.com/pytorch/pytorch/issues/139550",
+        "https://github.com/pytorch/pytorch/pull/140725",
+        "https://github.com/pytorch/pytorch/pull/141296",
+    ],
+    evidence: &[Evidence {
+        vendor: "Apple",
+        grade: Grade::Modelled,
+        seen_on: "Linux, with the GNU Objective-C runtime and stand-ins for Metal and PyTorch",
+    }],
+};

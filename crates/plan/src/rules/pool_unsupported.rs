@@ -1,0 +1,35 @@
+//! Some devices have no memory pools.
+
+use gpushim_abi::Api;
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule, Target};
+
+pub(super) const RULE: Rule = Rule {
+    name: "pool-unsupported",
+    runtimes: &[
+        Target::every_release_of(Api::CudaRuntime),
+        Target::every_release_of(Api::CudaDriver),
+        Target::every_release_of(Api::Hip),
+    ],
+    mends_vendors_pool: true,
+    remedy: Remedy::Code,
+    action: "serve that device with plain allocations",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "on a device with no pools, the stateless allocator serves instead of an error",
+    symptom: "`cudaMallocAsync` returns error 801, on a fractional cloud GPU or an older card.",
+    errors: &["operation not supported"],
+    applies_to: "CUDA and HIP, on each device for which the vendor has answered \"not supported\".",
+    limits: "Graph capture and questions about the pool still get the vendor's error, so \
+             PyTorch's `cudaMallocAsync` back end still fails there. No HIP release is known to \
+             give that answer.",
+    upstream: "Such devices lack pools by design.",
+    links: &["https://github.com/AcademySoftwareFoundation/openvdb/issues/2255"],
+    evidence: &[Evidence {
+        vendor: "NVIDIA",
+        grade: Grade::Modelled,
+        seen_on: "a simulated driver",
+    }],
+};

@@ -1,0 +1,35 @@
+//! Up to 2.9, PyTorch's threads share its BLAS workspace maps with no lock.
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule};
+
+pub(super) const RULE: Rule = Rule {
+    name: "torch-blas-maps",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::Code,
+    action: "let one thread at a time into the functions that touch the maps",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "PyTorch's cuBLAS and hipBLAS workspace maps are locked",
+    symptom: "Threads that multiply matrices crash with a segfault, heap corruption or \
+              \"invalid device pointer\", above all while another clears the workspaces.",
+    errors: &["invalid device pointer"],
+    applies_to: "A CUDA or ROCm build that keeps workspaces in maps and takes no lock to clear \
+                 them. That is 2.0 to 2.9.",
+    limits: "2.9 is covered fully. So are 2.0 to 2.7, going by their headers, which give no other \
+             code a way to the map. 2.8 is covered in part: its cuBLASLt code reaches a map \
+             directly. As with upstream's lock, a clear can still free a workspace that another \
+             thread's kernel is using.",
+    upstream: "Fixed in PyTorch 2.10.0.",
+    links: &["https://github.com/pytorch/pytorch/pull/167722"],
+    evidence: &[
+        Evidence { vendor: "NVIDIA", grade: Grade::Reproduced, seen_on: "torch 2.9.1" },
+        Evidence {
+            vendor: "AMD",
+            grade: Grade::Modelled,
+            seen_on: "a stand-in for libtorch_hip.so with the same three functions",
+        },
+    ],
+};

@@ -1,0 +1,33 @@
+//! `torch.cuda._lazy_call` runs its callback under a lock that the callback may need again.
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule};
+
+pub(super) const RULE: Rule = Rule {
+    name: "torch-lazy-call",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::Code,
+    action: "run a callback at once, without the lock, during and after initialisation",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "`torch.cuda._lazy_call` can be re-entered",
+    symptom: "PyTorch hangs for ever at `with _initialization_lock`, most often under \
+              `torch.compile`.",
+    errors: &[],
+    applies_to: "A CUDA or ROCm build whose `_lazy_call` takes that lock without asking whether \
+                 its own thread is initialising. On PyPI that is 2.7.0 to 2.14.1.",
+    limits: "The code decides, not the version, so a build with the upstream fix backported is \
+             left alone. It needs CPython 3.9 or later.",
+    upstream: "Fixed in PyTorch 2.15.0, and on ROCm's release branches for 2.10 to 2.13.",
+    links: &["https://github.com/pytorch/pytorch/pull/182948"],
+    evidence: &[
+        Evidence { vendor: "NVIDIA", grade: Grade::Reproduced, seen_on: "torch 2.9.1 and 2.11.0" },
+        Evidence {
+            vendor: "AMD",
+            grade: Grade::Modelled,
+            seen_on: "the CUDA wheels, whose Python source ROCm builds share",
+        },
+    ],
+};

@@ -1,0 +1,94 @@
+//! What can stand between a caller and the vendor's function, and in which order.
+
+use std::ptr::NonNull;
+
+use super::{Call, Route};
+
+/// A layer's place in a chain. A call meets them in this order, and returns through them in reverse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// First, so that it times our own waits too.
+    Watchdog,
+    /// Counts and traces the call as the program made it.
+    Report,
+    /// Keeps the table of live blocks, whoever serves them.
+    LiveBlocks,
+    /// Before every layer that calls the vendor on its own account.
+    ExitGuard,
+    /// Notes what the call does, or what it answers, and changes nothing of its work.
+    Notes,
+    /// Serves allocations in place of the vendor's pool.
+    Allocator,
+    /// Serves what the vendor turns out not to support.
+    Fallback,
+    /// Next to the vendor: mends arguments, refuses, or tries again.
+    Repair,
+}
+
+/// Returns the call's result. A C++ exception from the vendor's function unwinds through it.
+pub type Handler = extern "C-unwind" fn(&Call, Next) -> usize;
+
+/// Takes a function's two words at most, and its route. Far cheaper to reach than a [`Handler`].
+pub type ShortHandler = extern "C-unwind" fn(usize, usize, &'static Route) -> usize;
+
+#[derive(Clone, Copy)]
+pub struct Layer {
+    pub stage: Stage,
+    pub handler: Handler,
+    /// It may be left out until its route is [woken](super::Runtime::wake), and then costs nothing.
+    pub is_dormant: bool,
+    /// Serves instead where this is the only layer. Only for functions of two words at most.
+    pub when_alone: Option<ShortHandler>,
+}
+
+impl Layer {
+    pub fn new(stage: Stage, handler: Handler) -> Self {
+        Self { stage, handler, is_dormant: false, when_alone: None }
+    }
+}
+
+/// The rest of a chain: the layers behind this one, and then the vendor's function.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Next(NonNull<Handler>);
+
+impl Next {
+    #[inline(always)]
+    pub fn call(self, call: &Call) -> usize {
+        // SAFETY: a `Next` points into a route's chain, which is never freed. The last handler of a
+        // chain does not use the one that it is given.
+        unsafe { self.0.read()(call, Self(self.0.add(1))) }
+    }
+}
+
+/// More than any function can have.
+const MAX_LAYERS: usize = 8;
+
+/// Handlers in the order that they are called. The trampolines hand each a [`Next`] that points at
+/// the word after its own.
+#[repr(transparent)]
+pub(super) struct Chain([Handler; MAX_LAYERS + 1]);
+
+impl Chain {
+    /// `layers` are in order, and their function takes so many argument `words`.
+    pub fn new(layers: &[Layer], words: usize) -> Self {
+        extern "C-unwind" fn vendor(call: &Call, _: Next) -> usize {
+            call.forward()
+        }
+        extern "C-unwind" fn vendor_by_registers(call: &Call, _: Next) -> usize {
+            // SAFETY: it is chosen only for functions of so few words.
+            unsafe { call.forward_registers() }
+        }
+
+        assert!(layers.len() <= MAX_LAYERS);
+        let last = if words <= Call::FEW_WORDS { vendor_by_registers } else { vendor };
+        Self(std::array::from_fn(|index| layers.get(index).map_or(last, |layer| layer.handler)))
+    }
+}
+
+/// Puts `layers` in order. Two fixes may have asked for the same one.
+pub(super) fn in_order(mut layers: Vec<Layer>) -> Vec<Layer> {
+    layers.sort_by_key(|layer| layer.stage);
+    layers.dedup_by_key(|layer| (layer.stage, layer.handler as usize));
+    layers
+}

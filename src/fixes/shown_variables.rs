@@ -1,0 +1,124 @@
+//! Carries out every rule that shows variables to HIP or to a library that uses it.
+//!
+//! A rule is asked twice: as HIP is found, whether it could come to hold, and as HIP starts, when the
+//! masks can no longer change.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use gpushim_host::fork::Shared;
+use gpushim_host::loader::imports;
+use gpushim_host::loader::modules::Module;
+use gpushim_host::log::{Level, warn};
+use gpushim_host::{contain, environment, settings};
+use gpushim_plan::rules::{EveryGpu, Reader, Remedy, Variable, Verdict};
+use gpushim_plan::{Fix, FixState};
+use gpushim_runtimes::Runtime;
+
+use super::process_facts::ProcessFacts;
+use super::support::{Error, attempt, hip_environment, hip_start};
+use crate::watch::outcomes;
+
+/// The rules that could come to hold for some HIP that has been loaded.
+static MAY_APPLY: [AtomicBool; Fix::ALL.len()] = [const { AtomicBool::new(false) }; _];
+static ANY_MAY_APPLY: AtomicBool = AtomicBool::new(false);
+static SHOWN: Shared<Vec<(Fix, &Variable)>> = Shared::new(Vec::new());
+
+pub fn may_apply(fix: Fix) -> bool {
+    MAY_APPLY[fix as usize].load(Relaxed)
+}
+
+/// Whether HIP has started, and `fix` has given `variable` its value.
+pub fn was_shown(fix: Fix, variable: &Variable) -> bool {
+    may_apply(fix) && SHOWN.with(|shown| shown.contains(&(fix, variable)))
+}
+
+/// Called once for each runtime that the rule may be wanted for, before anything uses it.
+pub fn prepare(fix: Fix, runtime: &'static Runtime) -> Result<(), Error> {
+    let facts = ProcessFacts::of(runtime);
+    let at_worst = Verdict::of(fix, settings(), runtime.release, &EveryGpu(&facts));
+    facts.check_readable()?;
+    let Some(at_worst) = at_worst.filter(|verdict| verdict.state.is_wanted()) else {
+        return Ok(());
+    };
+    MAY_APPLY[fix as usize].store(true, Relaxed);
+    ANY_MAY_APPLY.store(true, Relaxed);
+
+    let for_hip =
+        || at_worst.unset.iter().copied().filter(|one| !matches!(one.reader, Reader::Library(_)));
+    let show = |variable: &'static Variable| {
+        let entry = move || to_show(fix, runtime).contains(&variable).then_some(variable.entry);
+        hip_environment::add(runtime, entry)
+    };
+    let hooked = for_hip().try_for_each(show);
+    match hooked.and_then(|()| hip_start::listen(runtime, move || started(fix, runtime))) {
+        Err(_) if for_hip().all(|variable| variable.reader == Reader::HipOrEveryone) => {
+            started(fix, runtime);
+            for variable in for_hip().filter(|variable| was_shown(fix, variable)) {
+                environment::set(variable.name(), variable.value());
+            }
+            Ok(())
+        }
+        hooked => Ok(hooked?),
+    }
+}
+
+fn verdict(fix: Fix, runtime: &Runtime) -> Option<Verdict> {
+    Verdict::of(fix, settings(), runtime.release, &ProcessFacts::of(runtime))
+}
+
+/// What to show if HIP starts now.
+fn to_show(fix: Fix, runtime: &Runtime) -> Vec<&'static Variable> {
+    let applied = verdict(fix, runtime).filter(|verdict| verdict.state == FixState::Applied);
+    applied.map(|verdict| verdict.unset).unwrap_or_default()
+}
+
+fn started(fix: Fix, runtime: &Runtime) {
+    let variables = to_show(fix, runtime);
+    SHOWN.with(|shown| shown.extend(variables.into_iter().map(|variable| (fix, variable))));
+    let Some(Verdict { state, cause, overruled_by, .. }) = verdict(fix, runtime) else { return };
+    match (cause, overruled_by) {
+        (Some(cause), Some(variable)) => {
+            warn!("{}: {cause}. Unset {variable} to let this fix apply", fix.name());
+        }
+        _ if !state.is_wanted() => {}
+        (Some(cause), None) => outcomes::acted(fix, state, Level::Warn, cause),
+        (None, _) => outcomes::acted(fix, state, Level::Info, "asked for by GPUSHIM_FIXES"),
+    }
+}
+
+/// The rule that may have a variable for `module`. A library's dependencies start before it does, so
+/// its HIP has been prepared.
+#[inline]
+pub fn rule_for_library(module: &Module) -> Option<Fix> {
+    #[cold]
+    fn search(soname: &CStr) -> Option<Fix> {
+        let reads = |variable: &Variable| matches!(variable.reader, Reader::Library(start) if soname.to_bytes().starts_with(start.as_bytes()));
+        Fix::ALL.iter().copied().filter(|&fix| may_apply(fix)).find(|fix| {
+            matches!(fix.rule().remedy, Remedy::ShowVariables { variables, .. } if variables.iter().any(reads))
+        })
+    }
+    if ANY_MAY_APPLY.load(Relaxed) { search(module.dynamic.soname()?) } else { None }
+}
+
+/// Called for such a library, which holds `address`, before its constructors.
+pub fn library_starting(fix: Fix, address: usize) {
+    let hook = getenv as *const () as usize;
+    // SAFETY: the library is relocated, and the hook is a `getenv`.
+    attempt(fix, || Ok(unsafe { imports::redirect(address, &[c"getenv"], hook) }?));
+}
+
+unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
+    // SAFETY: the caller passes a C string.
+    let (value, name) = unsafe { (libc::getenv(name), CStr::from_ptr(name).to_bytes()) };
+    if !value.is_null() {
+        return value;
+    }
+    let is_it = |variable: &&Variable| {
+        matches!(variable.reader, Reader::Library(_)) && variable.name().as_bytes() == name
+    };
+    let ours =
+        contain(|| SHOWN.with(|shown| shown.iter().map(|&(_, variable)| variable).find(is_it)));
+    // The value ends where the entry does, and so is a C string.
+    ours.flatten().map_or(value, |variable| variable.value().as_ptr().cast())
+}
