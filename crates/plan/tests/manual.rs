@@ -1,23 +1,28 @@
-//! Two pages of the manual are generated. `UPDATE_DOCS=1 cargo test` rewrites them.
+//! Two pages of the manual, and the README's table of fixes, are generated.
+//! `UPDATE_DOCS=1 cargo test` rewrites them.
 
 use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
-use gpushim_plan::Fix;
 use gpushim_plan::rules::{Description, Grade};
 use gpushim_plan::settings::SETTINGS;
+use gpushim_plan::{Fix, join};
 
 const MARK: &str = "<!-- Generated from here on: UPDATE_DOCS=1 cargo test -->\n";
 
+/// Where a generated part ends before its page does.
+const END: &str = "<!-- Written by hand from here on -->\n";
+
 fn check(page: &str, generated: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs").join(page);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(page);
     let text = fs::read_to_string(&path).unwrap();
-    let (written, committed) = text.split_once(MARK).unwrap();
+    let (before, rest) = text.split_once(MARK).unwrap();
+    let (committed, after) = rest.split_at(rest.find(END).unwrap_or(rest.len()));
     if env::var_os("UPDATE_DOCS").is_some() {
-        fs::write(path, [written, MARK, generated].concat()).unwrap();
+        fs::write(path, [before, MARK, generated, after].concat()).unwrap();
     } else {
-        assert_eq!(committed, generated, "docs/{page} is stale: run UPDATE_DOCS=1 cargo test");
+        assert_eq!(committed, generated, "{page} is stale: run UPDATE_DOCS=1 cargo test");
     }
 }
 
@@ -29,7 +34,20 @@ fn the_page_of_settings_is_current() -> std::fmt::Result {
         let (variable, flag, help) = (setting.variable, setting.flag, setting.help);
         writeln!(page, "| `{variable}` | `--{flag}` | {} | {help} |", (setting.choices)())?;
     }
-    check("settings.md", &page);
+    check("docs/settings.md", &page);
+    Ok(())
+}
+
+#[test]
+fn the_readmes_table_is_current() -> std::fmt::Result {
+    let mut table = "\n| fix | with it | evidence |\n|---|---|---|\n".to_owned();
+    for fix in Fix::ALL {
+        let (name, about) = (fix.name(), fix.about());
+        let grades =
+            about.evidence.iter().map(|one| format!("{}: {}", one.vendor, one.grade.word()));
+        writeln!(table, "| `{name}` | {} | {} |", about.summary, join(grades, "; "))?;
+    }
+    check("README.md", &(table + "\n"));
     Ok(())
 }
 
@@ -51,6 +69,6 @@ fn the_page_of_fixes_is_current() -> std::fmt::Result {
             writeln!(page, "- <{link}>")?;
         }
     }
-    check("fixes.md", &page);
+    check("docs/fixes.md", &page);
     Ok(())
 }

@@ -2,6 +2,7 @@
 //
 //   free, free-async, destroy,
 //   guarded, unregister, api    the thread gives things up until the process ends
+//   layered                     the same as free-async, after a free of a block on a busy stream
 //   abort                       the same as free, and the last exit handler aborts
 //   in-flight                   the thread is in its only free when main returns
 //   destructor                  a destructor, and a thread that it joins, each read a kernel's result
@@ -27,7 +28,7 @@ static bool is(const char *name) { return strcmp(scenario, name) == 0; }
 
 static void give_up(void *object) {
     if (is("destroy")) hipStreamDestroy(object);
-    else if (is("free-async")) hipFreeAsync(object, NULL);
+    else if (is("free-async") || is("layered")) hipFreeAsync(object, NULL);
     else if (is("guarded")) hipSetDevice(0), hipFree(object);
     else if (is("unregister")) hipHostUnregister(object);
     else if (is("api")) gpushim_free(NULL, object, NULL);
@@ -88,6 +89,28 @@ static void destructor(void) {
     pthread_join(thread, NULL);
 }
 
+static void keep_busy(void *is_done) {
+    usleep(700 * 1000);
+    *(_Atomic bool *)is_done = true;
+}
+
+static void free_on_a_busy_stream(void) {
+    static _Atomic bool is_done;
+    hipMemPool_t pool;
+    hipStream_t stream;
+    uint64_t reserved;
+    void *block;
+    CHECK(hipStreamCreate(&stream));
+    CHECK(hipMallocAsync(&block, 4096, stream));
+    CHECK(hipDeviceGetDefaultMemPool(&pool, 0));
+    CHECK(hipMemPoolGetAttribute(pool, hipMemPoolAttrReservedMemCurrent, &reserved));
+    printf("the pool has %lu bytes\n", reserved);
+    CHECK(hipLaunchHostFunc(stream, keep_busy, &is_done));
+    CHECK(hipFreeAsync(block, stream));
+    if (is_done) puts("the free waited");
+    while (!is_done) usleep(1000);
+}
+
 static void *free_once(void *block) {
     given_up++;
     hipFree(block);
@@ -101,6 +124,7 @@ __attribute__((constructor)) static void construct(void) { atexit(destructor); }
 int main(int argc __attribute__((unused)), char **argv) {
     scenario = argv[1];
     puts("buffered");
+    if (is("layered")) free_on_a_busy_stream();
     intptr_t count = is("destroy") ? 4 : is("destructor") ? 1 : OBJECTS;
     for (int i = 0; i < count; i++)
         if (is("destroy")) CHECK(hipStreamCreate((hipStream_t *)&objects[i]));
