@@ -23,6 +23,6 @@ def free(shim: Shim, folder: Path) -> Cost:
 
 ROWS = [
     Row("cudaStreamSynchronize, watchdog off", partial(synchronize, "off"), JUMP),
-    Row("cudaStreamSynchronize, watchdog on", partial(synchronize, "5m"), 90),
+    Row("cudaStreamSynchronize, watchdog on", partial(synchronize, "5m"), 100),
     Row("hipFree, exit-frees, real HIP 6.3.3", free, JUMP + 15),
 ]

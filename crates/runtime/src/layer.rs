@@ -15,7 +15,7 @@ pub enum Stage {
     LiveBlocks,
     /// Before every layer that calls the vendor on its own account.
     ExitGuard,
-    /// Notes what the call does, or what it answers, and changes nothing of its work.
+    /// Takes note of the call or its answer, or refuses it. It serves nothing itself.
     Notes,
     /// Serves allocations in place of the vendor's pool.
     Allocator,
