@@ -8,8 +8,8 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use super::guard::{SavedErrno, Uncancellable};
 use super::signals::Blocked;
+use super::thread_state::{SavedErrno, Uncancellable};
 
 /// Two flags, and above them the number of threads that are postponing a fork.
 static GATE: AtomicUsize = AtomicUsize::new(0);

@@ -8,23 +8,26 @@ pub mod arch;
 mod dyld;
 pub mod environment;
 pub mod fork;
-mod guard;
 mod heap;
 pub mod held_lines;
 #[cfg(target_os = "linux")]
 pub mod loader;
 pub mod log;
+mod panics;
 #[cfg(target_os = "linux")]
 pub mod python;
 mod settings;
+mod settings_cache;
 pub mod signals;
 pub mod system;
+mod thread_state;
 pub mod threads;
 
 #[cfg(target_os = "macos")]
 pub use dyld::{Landmark, loaded_function};
-pub use guard::{SavedErrno, contain};
 pub use heap::keep;
 #[cfg(target_os = "linux")]
 pub use loader::{Landmark, loaded_function};
+pub use panics::contain;
 pub use settings::settings;
+pub use thread_state::SavedErrno;

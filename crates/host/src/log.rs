@@ -15,11 +15,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 pub use gpushim_plan::settings::Level;
-use gpushim_plan::settings::Mode;
+use gpushim_plan::settings::{Devices, Mode, Problem};
 
-use super::guard::{SavedErrno, Uncancellable};
 use super::signals::Blocked;
-use super::{environment, fork, held_lines, keep, settings, signals};
+use super::thread_state::{SavedErrno, Uncancellable};
+use super::{environment, fork, held_lines, keep, settings_cache, signals};
 
 #[doc(hidden)]
 #[macro_export]
@@ -60,8 +60,17 @@ pub fn listen(listener: Option<Listener>) {
 }
 
 pub fn shows(level: Level) -> bool {
-    let settings = settings();
+    let settings = settings_cache::get(warn_of_bad_setting);
     settings.mode != Mode::Off && settings.log.shows(level)
+}
+
+pub(super) fn warn_of_bad_setting(problem: Problem) {
+    held_lines::during(|| match problem {
+        // This one has no default to fall back on. The device selection says what happens instead.
+        Problem::NotUnderstood { variable: Devices::VARIABLE, .. } => {}
+        Problem::NotUnderstood { .. } => warn!("{problem}. Using the default"),
+        Problem::NearMiss { .. } => warn!("{problem}"),
+    });
 }
 
 thread_local! {
@@ -120,7 +129,7 @@ fn tell_listener(line: &str) -> bool {
 fn write(line: &str) {
     static FILE_FAILED: AtomicBool = AtomicBool::new(false);
 
-    if let Some(pattern) = &settings().log_file.0 {
+    if let Some(pattern) = &settings_cache::get(warn_of_bad_setting).log_file.0 {
         let blocked = Blocked::interruptions();
         let identity = environment::identity();
         let path = identity.expand(pattern);

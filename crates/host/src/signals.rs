@@ -6,7 +6,7 @@ use std::{io, ptr};
 
 use libc::{c_int, sigset_t};
 
-use super::guard::Uncancellable;
+use super::thread_state::Uncancellable;
 use crate::system;
 
 /// This thread's signals stay blocked until it is dropped.

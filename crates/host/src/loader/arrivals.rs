@@ -7,8 +7,9 @@ use std::ffi::c_char;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::modules::{self, Counts, Listed, Module};
-use super::{next, roll};
+use super::list::{self, Counts};
+use super::module::{Listed, Module};
+use super::{list_copy, next};
 
 /// How many modules the loader had ever added when the latest load was reported.
 static REPORTED: AtomicU64 = AtomicU64::new(0);
@@ -91,11 +92,11 @@ enum List<'a> {
 
 impl List<'_> {
     fn with<T>(work: impl FnOnce(Counts, List) -> T) -> T {
-        if !roll::exists() {
-            return modules::locked(|counts| work(counts, List::Loaders));
+        if !list_copy::exists() {
+            return list::locked(|counts| work(counts, List::Loaders));
         }
         // SAFETY: the lock is held until `work` is done.
-        modules::frozen(|counts| work(counts, List::Ours(&unsafe { roll::current(counts) })))
+        list::frozen(|counts| work(counts, List::Ours(&unsafe { list_copy::current(counts) })))
     }
 
     fn len(&self) -> usize {
@@ -109,7 +110,7 @@ impl List<'_> {
     fn find_map<T>(&self, first: usize, mut visit: impl FnMut(Listed) -> Option<T>) -> Option<T> {
         match self {
             // SAFETY: we hold the list lock.
-            List::Loaders => modules::find_map(first, |info| visit(unsafe { Listed::new(info) })),
+            List::Loaders => list::find_map(first, |info| visit(unsafe { Listed::new(info) })),
             List::Ours(modules) => modules.iter().skip(first).copied().find_map(visit),
         }
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::list;
 use super::modules::{self, Module};
 use crate::arch::{Frame, IMPORT_RELOCATIONS};
 
@@ -160,7 +161,7 @@ pub fn unsealed(
         _ => Err(io::Error::last_os_error()),
     };
     // The lock keeps another thread from sealing the pages under us.
-    modules::locked(|_| {
+    list::locked(|_| {
         protect(libc::PROT_READ | libc::PROT_WRITE)?;
         change();
         protect(libc::PROT_READ)

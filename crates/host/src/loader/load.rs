@@ -11,7 +11,7 @@ use super::arrivals::Arrivals;
 use super::elf::{self, Definition};
 use super::modules::{self, Listed, Module};
 use super::needs::Needs;
-use super::{next, roll};
+use super::{list_copy, next};
 
 static ANY_DEEP_BINDING: AtomicBool = AtomicBool::new(false);
 
@@ -86,7 +86,7 @@ pub unsafe fn each(arrivals: Arrivals, mut visit: impl FnMut(&Load)) {
     // SAFETY: in a `dlopen` this thread holds the lock that `dlclose` needs. At the program's start
     // it does not, and we keep only the modules that are never unloaded.
     let (all, count) = modules::frozen(|counts| unsafe {
-        let all = roll::current(counts);
+        let all = list_copy::current(counts);
         let count = Needs(&all).start_up_count();
         (all, count)
     });

@@ -9,12 +9,14 @@ pub mod elf;
 pub mod holds;
 pub mod imports;
 mod landmark;
+mod list;
+mod list_copy;
 pub mod load;
 pub mod memory;
+mod module;
 pub mod modules;
 mod needs;
 pub mod next;
-mod roll;
 pub mod scope;
 
 pub use landmark::Landmark;

@@ -6,16 +6,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::modules::{self, Counts, Listed};
+use super::list::{self, Counts};
+use super::module::Listed;
 use crate::fork::Shared;
 
-struct Roll {
+struct ListCopy {
     /// When it was taken.
     counts: Counts,
     modules: Arc<Vec<Listed<'static>>>,
 }
 
-static ROLL: Shared<Option<Roll>> = Shared::new(None);
+static COPY: Shared<Option<ListCopy>> = Shared::new(None);
 static EXISTS: AtomicBool = AtomicBool::new(false);
 
 pub fn exists() -> bool {
@@ -25,29 +26,29 @@ pub fn exists() -> bool {
 /// All the modules, in load order.
 ///
 /// # Safety
-/// This thread is in [`modules::frozen`], which gave it `counts`. Each module is used only while it
+/// This thread is in [`list::frozen`], which gave it `counts`. Each module is used only while it
 /// stays loaded.
 pub(super) unsafe fn current<'a>(counts: Counts) -> Arc<Vec<Listed<'a>>> {
     EXISTS.store(true, Relaxed);
-    ROLL.with(|roll| {
-        let roll = roll.get_or_insert_with(|| Roll { counts, modules: Arc::default() });
-        if roll.counts != counts || roll.modules.is_empty() {
-            let modules = Arc::make_mut(&mut roll.modules);
+    COPY.with(|copy| {
+        let copy = copy.get_or_insert_with(|| ListCopy { counts, modules: Arc::default() });
+        if copy.counts != counts || copy.modules.is_empty() {
+            let modules = Arc::make_mut(&mut copy.modules);
             // With several namespaces glibc miscounts removals, so the last module is checked too.
-            if roll.counts.removed != counts.removed || !extend(modules) {
+            if copy.counts.removed != counts.removed || !extend(modules) {
                 modules.clear();
                 extend(modules);
             }
-            roll.counts = counts;
+            copy.counts = counts;
         }
-        Arc::clone(&roll.modules)
+        Arc::clone(&copy.modules)
     })
 }
 
 /// Adds the modules that follow the last of `known`. False if that is no longer in its place.
 fn extend(known: &mut Vec<Listed<'static>>) -> bool {
     let mut expected = known.last().copied();
-    modules::find_map(known.len().saturating_sub(1), |info| {
+    list::find_map(known.len().saturating_sub(1), |info| {
         // SAFETY: `current` hands out only what the loader still has.
         let listed = unsafe { Listed::new(info) };
         match expected {

@@ -1,27 +1,8 @@
-//! Keeps our own work from showing, and our own bugs from spreading.
-
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+//! Guards that put a thread's `errno` and cancellation state back as the program had them.
 
 use libc::c_int;
 
-use super::log::warn;
 use crate::system::{PTHREAD_CANCEL_DISABLE, errno_location};
-
-/// Runs `work` and leaves `errno` as it was. If it panics, says so and returns `None`.
-///
-/// `work` must not call anything that can throw: a C++ exception would abort the process here.
-pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let _errno = SavedErrno::now();
-    let _uncancellable = Uncancellable::now();
-
-    // The hook belongs to our own copy of the standard library, not to a Rust program's.
-    static HOOKED: AtomicBool = AtomicBool::new(false);
-    if !HOOKED.load(Relaxed) && !HOOKED.swap(true, Relaxed) {
-        panic::set_hook(Box::new(|panic| warn!("internal error, please report it: {panic}")));
-    }
-    panic::catch_unwind(AssertUnwindSafe(work)).ok()
-}
 
 /// Puts `errno` back when dropped.
 pub struct SavedErrno(c_int);
