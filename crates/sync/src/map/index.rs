@@ -5,34 +5,12 @@
 
 use std::ptr::{self, NonNull};
 
-use super::Key;
+use super::key::{AtomicKey, Key};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
 use crate::sync::{AtomicPtr, AtomicUsize};
 
 /// Under loom, small enough for a model to outgrow.
 const FIRST_CAPACITY: usize = if cfg!(loom) { 2 } else { 16 };
-
-/// A key that is safe to read during a write, but may then be half of each.
-pub struct AtomicKey {
-    handle: AtomicUsize,
-    stream: AtomicUsize,
-}
-
-impl AtomicKey {
-    pub fn new() -> Self {
-        Self { handle: AtomicUsize::new(0), stream: AtomicUsize::new(0) }
-    }
-
-    #[inline]
-    pub fn load(&self) -> Key {
-        Key { handle: self.handle.load(Relaxed), stream: self.stream.load(Relaxed) }
-    }
-
-    pub fn store(&self, key: Key) {
-        self.handle.store(key.handle, Relaxed);
-        self.stream.store(key.stream, Relaxed);
-    }
-}
 
 pub struct Index<T> {
     table: AtomicPtr<Table<T>>,

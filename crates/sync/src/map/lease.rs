@@ -4,12 +4,13 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use super::slot::{Slot, Tenant};
-use super::{Factory, Key, Shared};
+use super::shared::{Entry, Shared};
+use super::slot::Slot;
+use super::{Factory, Key};
 use crate::sync::Arc;
 
 /// Keeps one value from being destroyed, whatever happens to its map. Any thread may drop it.
-pub struct Lease<F: Factory>(NonNull<Slot<F>>);
+pub struct Lease<F: Factory>(NonNull<Slot<Entry<F>>>);
 
 // SAFETY: a lease shares the value and may destroy it, and both it and the factory are Send + Sync.
 unsafe impl<F: Factory> Send for Lease<F> {}
@@ -21,15 +22,15 @@ impl<F: Factory> Lease<F> {
     ///
     /// `slot` has just been taken from the pool of `map`.
     pub(super) unsafe fn first(
-        slot: NonNull<Slot<F>>,
+        slot: NonNull<Slot<Entry<F>>>,
         key: Key,
         value: F::Value,
         map: Arc<Shared<F>>,
         listed: bool,
     ) -> Self {
         let lease = Self(slot);
-        // SAFETY: nobody else reaches the tenant of a vacant slot.
-        lease.slot().tenant.with_mut(|tenant| unsafe { *tenant = Some(Tenant { value, map }) });
+        // SAFETY: nobody else reaches the entry of a vacant slot.
+        lease.slot().entry.with_mut(|entry| unsafe { *entry = Some(Entry { value, map }) });
         lease.slot().occupy(key, listed);
         lease
     }
@@ -38,7 +39,7 @@ impl<F: Factory> Lease<F> {
     ///
     /// The pool of `slot` outlives the call.
     #[inline]
-    pub(super) unsafe fn if_listed(slot: NonNull<Slot<F>>, key: Key) -> Option<Self> {
+    pub(super) unsafe fn if_listed(slot: NonNull<Slot<Entry<F>>>, key: Key) -> Option<Self> {
         // SAFETY: the pool keeps it allocated.
         unsafe { slot.as_ref() }.try_lease(key).then(|| Self(slot))
     }
@@ -46,7 +47,7 @@ impl<F: Factory> Lease<F> {
     /// # Safety
     ///
     /// `slot` is listed, and no other thread unlists it.
-    pub(super) unsafe fn by_unlisting(slot: NonNull<Slot<F>>) -> Self {
+    pub(super) unsafe fn by_unlisting(slot: NonNull<Slot<Entry<F>>>) -> Self {
         let lease = Self(slot);
         lease.slot().unlist();
         lease
@@ -70,8 +71,8 @@ impl<F: Factory> Lease<F> {
     }
 
     #[inline]
-    fn slot(&self) -> &Slot<F> {
-        // SAFETY: a leased slot has a tenant, which keeps its pool alive.
+    fn slot(&self) -> &Slot<Entry<F>> {
+        // SAFETY: a leased slot has an entry, which keeps its pool alive.
         unsafe { self.0.as_ref() }
     }
 
@@ -80,10 +81,10 @@ impl<F: Factory> Lease<F> {
     /// This thread's release has just left `slot` vacant.
     #[cold]
     #[inline(never)]
-    unsafe fn evict(slot: NonNull<Slot<F>>) {
-        // SAFETY: the tenant keeps the slot alive; no lease is left, and none can be had.
-        let tenant = unsafe { slot.as_ref().tenant.with_mut(|tenant| (*tenant).take()) };
-        let Tenant { value, map } = tenant.expect("a leased slot has a tenant");
+    unsafe fn evict(slot: NonNull<Slot<Entry<F>>>) {
+        // SAFETY: the entry keeps the slot alive; no lease is left, and none can be had.
+        let entry = unsafe { slot.as_ref().entry.with_mut(|entry| (*entry).take()) };
+        let Entry { value, map } = entry.expect("a leased slot has an entry");
         // SAFETY: `first` was given the slot's own map, and only one release leaves it vacant.
         unsafe { map.state.lock().slots.give_back(slot) };
         // Last, so that nothing is left undone if it unwinds.
@@ -96,8 +97,8 @@ impl<F: Factory> Deref for Lease<F> {
 
     #[inline]
     fn deref(&self) -> &F::Value {
-        // SAFETY: the tenant is there, and is not written, for as long as a lease is out.
-        self.slot().tenant.with(|tenant| unsafe { &(*tenant).as_ref().unwrap_unchecked().value })
+        // SAFETY: the entry is there, and is not written, for as long as a lease is out.
+        self.slot().entry.with(|entry| unsafe { &(*entry).as_ref().unwrap_unchecked().value })
     }
 }
 

@@ -1,48 +1,27 @@
 //! Values that are made on first use, lent out, and destroyed when the last borrower has left.
 //!
-//! Leasing an existing value takes no lock and writes only to that value's own [`Slot`]. This is
+//! Leasing an existing value takes no lock and writes only to that value's own slot. This is
 //! sound because neither a slot nor a table of the [`Index`] is freed before the map: a reader that
 //! is out of date finds a slot that refuses it, and asks again under the lock.
 
+mod factory;
 mod index;
+mod key;
 mod lease;
+mod shared;
 mod slot;
 
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
+pub use self::factory::Factory;
 use self::index::Index;
+pub use self::key::Key;
 pub use self::lease::Lease;
-use self::slot::{Pool, Slot};
+use self::shared::{Creation, Shared, State};
+use self::slot::Pool;
 use crate::claim::{Claim, Cycle};
 use crate::sync::{Arc, Monitor};
-
-/// What a value belongs to. Any two numbers will do, zero included.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Key {
-    /// A library's handle, such as a `cublasHandle_t`.
-    pub handle: usize,
-    /// The stream that the handle is used on.
-    pub stream: usize,
-}
-
-/// Makes and destroys a map's values. Both methods run with no lock held, and may use the map.
-///
-/// The factory is dropped once the map has been dropped and its last value destroyed.
-pub trait Factory: Send + Sync {
-    /// What a lease gives access to.
-    type Value: Send + Sync;
-    /// Why a value could not be made.
-    type Error;
-
-    /// Runs on the thread that asked first, and never twice at once for one key.
-    fn create(&self, key: Key) -> Result<Self::Value, Self::Error>;
-
-    /// Runs on the thread that removed the value or released its last lease, whichever came later.
-    fn destroy(&self, value: Self::Value) {
-        drop(value);
-    }
-}
 
 /// Why [`Map::acquire`] gave no lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -66,27 +45,6 @@ pub enum AcquireError<E> {
 /// Dropping the map clears it. Leases, and calls already in a callback or a wait, outlive it.
 pub struct Map<F: Factory>(Arc<Shared<F>>);
 
-/// Kept alive by the map, by each value, and by each call that may run a callback.
-struct Shared<F: Factory> {
-    /// The listed slots. Changed only under the lock.
-    index: Index<Slot<F>>,
-    state: Monitor<State<F>>,
-    factory: F,
-}
-
-struct State<F: Factory> {
-    slots: Pool<F>,
-    creations: Vec<Creation>,
-    freed: bool,
-}
-
-struct Creation {
-    key: Key,
-    claim: Claim,
-    /// The value will go to its creator alone, and not be listed.
-    removed: bool,
-}
-
 impl<F: Factory> Map<F> {
     /// An empty map.
     pub fn new(factory: F) -> Self {
@@ -98,7 +56,7 @@ impl<F: Factory> Map<F> {
     /// new one.
     #[inline]
     pub fn acquire(&self, key: Key) -> Result<Lease<F>, AcquireError<F::Error>> {
-        match self.0.lease_existing(key) {
+        match lease_existing(&self.0, key) {
             Some(lease) => Ok(lease),
             None => self.acquire_locked(key),
         }
@@ -117,7 +75,7 @@ impl<F: Factory> Map<F> {
             return Err(AcquireError::Freed);
         }
         if shared.index.get(key).is_some() {
-            return shared.lease_existing(key).ok_or(AcquireError::TooManyLeases);
+            return lease_existing(&shared, key).ok_or(AcquireError::TooManyLeases);
         }
         state.creations.push(Creation { key, claim: Claim::for_this_thread(), removed: false });
         drop(state);
@@ -183,20 +141,12 @@ impl<F: Factory> Drop for Map<F> {
     }
 }
 
-impl<F: Factory> Shared<F> {
-    /// Without the lock, this can miss a value that is there.
-    #[inline]
-    fn lease_existing(&self, key: Key) -> Option<Lease<F>> {
-        let slot = self.index.get(key)?;
-        // SAFETY: the index holds only slots of this map's pool, which lives as long as `self`.
-        unsafe { Lease::if_listed(slot, key) }
-    }
-}
-
-impl<F: Factory> State<F> {
-    fn creation_of(&mut self, key: Key) -> Option<&mut Creation> {
-        self.creations.iter_mut().find(|creation| creation.key == key)
-    }
+/// Without the lock, this can miss a value that is there.
+#[inline]
+fn lease_existing<F: Factory>(map: &Shared<F>, key: Key) -> Option<Lease<F>> {
+    let slot = map.index.get(key)?;
+    // SAFETY: the index holds only slots of this map's pool, which lives as long as `map`.
+    unsafe { Lease::if_listed(slot, key) }
 }
 
 /// This thread's creation of a value. It ends even if the factory fails or unwinds.
@@ -231,5 +181,37 @@ impl<F: Factory> Drop for Creating<'_, F> {
     fn drop(&mut self) {
         let mut state = self.shared.state.lock();
         self.end(&mut state);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::slot::MAX_LEASES;
+    use super::*;
+    use crate::sync::Ordering::Relaxed;
+
+    struct Units;
+
+    impl Factory for Units {
+        type Value = ();
+        type Error = ();
+
+        fn create(&self, _: Key) -> Result<(), ()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn the_count_of_leases_does_not_overflow() {
+        let (map, key) = (Map::new(Units), Key::default());
+        drop(map.acquire(key));
+        // SAFETY: the map outlives this reference.
+        let state = unsafe { &map.0.index.get(key).unwrap().as_ref().state };
+        let idle = state.load(Relaxed);
+
+        state.store(idle + MAX_LEASES, Relaxed);
+        assert_eq!(map.acquire(key).err(), Some(AcquireError::TooManyLeases));
+        state.store(idle, Relaxed);
+        assert!(map.acquire(key).is_ok());
     }
 }
