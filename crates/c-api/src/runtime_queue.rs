@@ -8,7 +8,7 @@ use std::{mem, ptr};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Api, signatures};
 
-use super::gpu::gpushim_runtime;
+use super::gpu;
 use super::lazy::gpushim_lazy;
 use super::status::Result;
 use gpushim_host::loader::modules::{self, Module};
@@ -65,7 +65,7 @@ pub fn catch_up() {
 
 /// The queue's initialiser, for a program that will wait no longer.
 fn start_runtime() -> Result {
-    held_back(|| gpushim_runtime::or_default(None)?.start())
+    held_back(|| gpu::given_or_default(None)?.start())
 }
 
 /// Every CUDA runtime starts the driver, which until then refuses even to name a context.

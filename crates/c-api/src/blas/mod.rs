@@ -1,7 +1,7 @@
 //! BLAS handles and Lt workspaces, one of each for a thread, a device and a stream.
 
 mod library;
-mod seat;
+mod thread_device;
 mod values;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use gpushim_abi::types::Stream;
 use gpushim_sync::{Key, Lease, Map};
 
-use self::seat::Seat;
+use self::thread_device::ThreadDevice;
 use super::gpu::{self, gpushim_runtime};
 use super::map::{self, Value, Values, gpushim_lease};
 use super::status::{Error, GPUSHIM_ERROR_ARGUMENT, Result, boundary, required, status_of};
@@ -30,22 +30,22 @@ struct Maps {
 static MAPS: OnceLock<Maps> = OnceLock::new();
 
 fn maps() -> &'static Maps {
-    fn map(create: fn(&'static Seat, Stream, usize) -> Result<Value>) -> Map<Values> {
+    fn map(create: fn(&'static ThreadDevice, Stream, usize) -> Result<Value>) -> Map<Values> {
         Map::new(Values(Box::new(move |key| {
-            // SAFETY: every key of these maps comes from `key_of`, and a seat is never freed.
-            let seat = unsafe { &*ptr::with_exposed_provenance(key.handle) };
-            create(seat, Stream(key.stream), WORKSPACE_BYTES.load(Relaxed))
+            // SAFETY: every key of these maps comes from `key_of`, and an owner is never freed.
+            let owner = unsafe { &*ptr::with_exposed_provenance(key.handle) };
+            create(owner, Stream(key.stream), WORKSPACE_BYTES.load(Relaxed))
         })))
     }
     let new = || Maps {
         handles: map(values::handle),
-        lt_workspaces: map(|seat, _, bytes| values::workspace(seat, bytes)),
+        lt_workspaces: map(|owner, _, bytes| values::workspace(owner, bytes)),
     };
     MAPS.get().unwrap_or_else(|| fork::postponed(|| MAPS.get_or_init(new)))
 }
 
-fn key_of(seat: &'static Seat, stream: Stream) -> Key {
-    Key { handle: ptr::from_ref(seat).expose_provenance(), stream: stream.0 }
+fn key_of(owner: &'static ThreadDevice, stream: Stream) -> Key {
+    Key { handle: ptr::from_ref(owner).expose_provenance(), stream: stream.0 }
 }
 
 fn acquire(
@@ -55,16 +55,16 @@ fn acquire(
     stream: *mut c_void,
 ) -> Result<Lease<Values>> {
     gpu::with(function, runtime, |gpu| {
-        let seat = Seat::at(gpu, gpu.current_device()?, forget_own_stream);
-        map::acquire(map, key_of(seat, Stream(stream.addr())))
+        let owner = ThreadDevice::current(gpu, gpu.current_device()?, forget_per_thread_stream);
+        map::acquire(map, key_of(owner, Stream(stream.addr())))
     })
 }
 
-/// To a seat's new thread, the per-thread stream is another stream. The old one may still be using
-/// its workspace.
-fn forget_own_stream(seat: &'static Seat) {
-    maps().handles.remove(key_of(seat, Stream::PER_THREAD));
-    maps().lt_workspaces.remove(key_of(seat, Stream::PER_THREAD));
+/// The per-thread stream has the same handle in every thread but is a different stream, so a thread
+/// cannot take over its values: the old stream may still be using the workspace.
+fn forget_per_thread_stream(owner: &'static ThreadDevice) {
+    maps().handles.remove(key_of(owner, Stream::PER_THREAD));
+    maps().lt_workspaces.remove(key_of(owner, Stream::PER_THREAD));
 }
 
 /// Leases the `cublasHandle_t` or `hipblasHandle_t` of this thread, the current device and `stream`,

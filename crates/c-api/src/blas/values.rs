@@ -5,7 +5,7 @@ use std::ptr;
 use gpushim_abi::types::Stream;
 
 use super::library::Blas;
-use super::seat::Seat;
+use super::thread_device::ThreadDevice;
 use crate::foreign::Arg;
 use crate::map::Value;
 use crate::status::Result;
@@ -13,7 +13,7 @@ use gpushim_host::log::warn;
 use gpushim_runtimes::check;
 
 struct Workspace {
-    seat: &'static Seat,
+    owner: &'static ThreadDevice,
     block: usize,
 }
 
@@ -23,14 +23,14 @@ struct Handle {
     workspace: Workspace,
 }
 
-pub(super) fn workspace(seat: &'static Seat, bytes: usize) -> Result<Value> {
-    let workspace = Workspace::new(seat, bytes)?;
+pub(super) fn workspace(owner: &'static ThreadDevice, bytes: usize) -> Result<Value> {
+    let workspace = Workspace::new(owner, bytes)?;
     Ok(Value { pointer: Arg(workspace.block as _), bytes, _owner: Box::new(workspace) })
 }
 
-pub(super) fn handle(seat: &'static Seat, stream: Stream, bytes: usize) -> Result<Value> {
-    let (gpu, blas) = (seat.gpu, Blas::of(seat.gpu.runtime.api())?);
-    let workspace = Workspace::new(seat, bytes)?;
+pub(super) fn handle(owner: &'static ThreadDevice, stream: Stream, bytes: usize) -> Result<Value> {
+    let (gpu, blas) = (owner.gpu, Blas::of(owner.gpu.runtime.api())?);
+    let workspace = Workspace::new(owner, bytes)?;
     let create = || {
         let (mut handle, block) = (ptr::null_mut(), workspace.block);
         // SAFETY: it only stores a handle.
@@ -44,20 +44,20 @@ pub(super) fn handle(seat: &'static Seat, stream: Stream, bytes: usize) -> Resul
         }
         Ok(Value { pointer: Arg(handle), bytes, _owner: owner })
     };
-    gpu.at_device(seat.device, || gpu.beside_captures(create))
+    gpu.at_device(owner.device, || gpu.beside_captures(create))
 }
 
 impl Workspace {
-    fn new(seat: &'static Seat, bytes: usize) -> Result<Self> {
-        let outcome = seat.gpu.memory()?.allocate_on(Some(seat.device), bytes);
-        Ok(Self { seat, block: seat.gpu.check("allocating a workspace", outcome)? })
+    fn new(owner: &'static ThreadDevice, bytes: usize) -> Result<Self> {
+        let outcome = owner.gpu.memory()?.allocate_on(Some(owner.device), bytes);
+        Ok(Self { owner, block: owner.gpu.check("allocating a workspace", outcome)? })
     }
 }
 
 /// Runs `destroy` once the device is idle. The stream may be gone by now, so it cannot be asked.
-fn when_idle(seat: &Seat, what: &str, destroy: impl FnOnce() -> Result) {
-    let gpu = seat.gpu;
-    let destroyed = gpu.at_device(seat.device, || {
+fn when_idle(owner: &ThreadDevice, what: &str, destroy: impl FnOnce() -> Result) {
+    let gpu = owner.gpu;
+    let destroyed = gpu.at_device(owner.device, || {
         // SAFETY: it takes no argument.
         gpu.check("waiting for the device", check(unsafe { (gpu.calls.synchronize_device)() }))?;
         destroy()
@@ -69,10 +69,10 @@ fn when_idle(seat: &Seat, what: &str, destroy: impl FnOnce() -> Result) {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        let gpu = self.seat.gpu;
+        let gpu = self.owner.gpu;
         // SAFETY: no lease is out, and the work that used the block has finished.
         let free = || gpu.check("freeing", unsafe { gpu.memory()?.free_after(None, self.block) });
-        when_idle(self.seat, "workspace", free);
+        when_idle(self.owner, "workspace", free);
     }
 }
 
@@ -80,6 +80,6 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: no lease is out.
         let destroy = || unsafe { (self.blas.destroy)(self.handle.0) };
-        when_idle(self.workspace.seat, "handle", || self.blas.check("destroying it", destroy()));
+        when_idle(self.workspace.owner, "handle", || self.blas.check("destroying it", destroy()));
     }
 }

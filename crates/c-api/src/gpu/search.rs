@@ -1,11 +1,13 @@
 //! Which runtime a caller means.
 
 use std::ffi::CStr;
+use std::sync::OnceLock;
 
 use gpushim_abi::Api;
 
 use super::{Library, gpushim_runtime};
 use crate::status::{Error, GPUSHIM_ERROR_ARGUMENT, GPUSHIM_ERROR_NO_RUNTIME, Result, contained};
+use gpushim_host::fork;
 use gpushim_runtimes::Runtime;
 
 /// A CUDA runtime comes before its driver, so that we share the program's idea of the device.
@@ -31,7 +33,19 @@ pub(super) fn named(name: &CStr) -> Result<&'static gpushim_runtime> {
     })
 }
 
-pub(super) fn any() -> Result<&'static gpushim_runtime> {
+/// The default is the runtime that was found when one was first needed.
+pub(crate) fn given_or_default(
+    given: Option<&'static gpushim_runtime>,
+) -> Result<&'static gpushim_runtime> {
+    static DEFAULT: OnceLock<&gpushim_runtime> = OnceLock::new();
+    if let Some(known) = given.or(DEFAULT.get().copied()) {
+        return Ok(known);
+    }
+    let found = any()?;
+    Ok(fork::postponed(|| DEFAULT.get_or_init(|| found)))
+}
+
+fn any() -> Result<&'static gpushim_runtime> {
     if loaded(Api::CudaRuntime).is_some() && loaded(Api::Hip).is_some() {
         let why = "both CUDA and HIP are loaded: choose one with gpushim_runtime_open";
         return Err(Error::new(GPUSHIM_ERROR_ARGUMENT, why));
