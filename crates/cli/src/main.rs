@@ -7,9 +7,11 @@ mod child;
 mod devices;
 mod doctor;
 mod environ;
+mod failure;
 mod fixes;
 mod install;
 mod library;
+mod output;
 mod probe;
 mod report;
 mod run;
@@ -19,32 +21,14 @@ mod survey;
 mod system;
 
 use std::ffi::{OsString, c_int};
-use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use clap::Command;
 use gpushim_plan::printable;
-use serde::Serialize;
 
-/// Why the command gives up.
-struct Failure {
-    status: c_int,
-    message: String,
-}
-
-impl Failure {
-    fn new(status: c_int, message: impl Display) -> Self {
-        Self { status, message: printable(&message.to_string()) }
-    }
-
-    /// A mistake in the arguments, which takes several lines to explain.
-    fn of_usage(status: c_int, error: &clap::Error) -> Self {
-        let message = error.to_string();
-        let lines = message.trim_start_matches("error: ").trim().split('\n').map(printable);
-        Self { status, message: lines.collect::<Vec<_>>().join("\n") }
-    }
-}
+use self::failure::Failure;
+use self::output::{json, print};
 
 fn command() -> Command {
     Command::new("gpushim")
@@ -63,24 +47,6 @@ fn command() -> Command {
         .subcommand(environ::command())
         .subcommand(probe::inside::command())
         .subcommand(Command::new(survey::ASK_NVML).hide(true))
-}
-
-fn print(bytes: &[u8]) -> Result<(), Failure> {
-    let mut stdout = io::stdout();
-    let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
-    written.map_err(|error| Failure::new(1, format!("cannot write the output: {error}")))
-}
-
-/// JSON lets DEL and the C1 controls stand as they are, but some terminals obey them.
-fn json(value: &impl Serialize) -> String {
-    let mut text = String::new();
-    for c in serde_json::to_string_pretty(value).expect("it is plain data").chars() {
-        match c {
-            '\x7f'..='\u{9f}' => text += &format!("\\u{:04x}", u32::from(c)),
-            _ => text.push(c),
-        }
-    }
-    text + "\n"
 }
 
 fn dispatch() -> Result<(), Failure> {

@@ -4,6 +4,7 @@ mod churn;
 mod driver;
 mod fat_binary;
 pub mod inside;
+mod progress;
 
 use std::env;
 use std::path::Path;
@@ -11,8 +12,9 @@ use std::time::Duration;
 
 use gpushim_abi::Api;
 use gpushim_plan::amd::Isa;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use self::progress::{Gpu, Progress};
 use crate::child::{self, End};
 use crate::run::preload_list;
 
@@ -36,21 +38,6 @@ pub struct Trial {
     pub first_try: Option<String>,
     #[serde(skip)]
     crashed_at_exit: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Gpu {
-    pub index: i32,
-    pub pci: Option<String>,
-    pub failure: Option<String>,
-}
-
-/// What the child tells us as it goes, so that a crash still shows how far it came.
-#[derive(Serialize, Deserialize)]
-enum Progress {
-    Failed(String),
-    Counted(usize),
-    Tried(Gpu),
 }
 
 pub fn run(subject: &Subject, library: Option<&Path>, limit: Duration) -> Result<Trial, String> {
