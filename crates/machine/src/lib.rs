@@ -9,8 +9,10 @@ mod device_file;
 mod error;
 #[cfg(target_os = "linux")]
 mod isolated;
+mod limits;
 mod nvidia;
 pub mod nvml;
+mod nvml_card;
 mod properties;
 mod sysfs;
 
@@ -19,7 +21,7 @@ use std::path::Path;
 pub use amd::amd_gpus;
 pub use error::{Cause, Error};
 use gpushim_plan::devices::{Detail, Machine};
-pub use sysfs::{MAX_FILE_BYTES, MAX_NODES};
+pub use limits::{MAX_FILE_BYTES, MAX_NODES};
 
 /// Both vendors' GPUs. `ask_nvml` runs [`nvml::cards`] at a safe distance, since NVML can hang.
 ///

@@ -10,21 +10,9 @@ use std::time::Duration;
 
 use gpushim_plan::devices::Detail;
 use libloading::Library;
-use serde::{Deserialize, Serialize};
 
+pub use crate::nvml_card::Card;
 use crate::{MAX_NODES, nvidia};
-
-/// What NVML says of one GPU.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Card {
-    pub(crate) pci: String,
-    pub(crate) uuid: String,
-    pub(crate) name: String,
-    pub(crate) memory: Option<u64>,
-    pub(crate) compute_capability: Option<u32>,
-    pub(crate) mig: bool,
-    pub(crate) minor: Option<u32>,
-}
 
 type Handle = *mut c_void;
 

@@ -5,15 +5,7 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use gpushim_plan::devices::MAX_GPUS;
-
-use crate::Cause;
-
-/// The largest file that is read: one page, which is also all that the runtime reads.
-pub const MAX_FILE_BYTES: usize = 4096;
-
-/// The most entries of a folder that are read. In AMD's topology the CPUs count too.
-pub const MAX_NODES: usize = MAX_GPUS;
+use crate::{Cause, MAX_FILE_BYTES, MAX_NODES};
 
 /// A folder's entries, in no order. A folder that is missing has none.
 pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>, Cause> {

@@ -5,6 +5,7 @@
 
 mod architecture;
 mod listing;
+mod machine;
 mod request;
 mod selection;
 mod start;
@@ -12,7 +13,8 @@ mod variables;
 
 pub(crate) use crate::words::{comma_list, count_of_gpus};
 pub use architecture::Architecture;
-pub use listing::{Certainty, Detail, Device, Hidden, Listing, Machine, Specs, Vendor};
+pub use listing::{Certainty, Device, Hidden, Listing, Specs, Vendor};
+pub use machine::{Detail, Machine};
 pub use request::assumed_hip;
 pub use selection::{Refusal, Selection};
 pub use start::Start;

@@ -3,32 +3,13 @@
 //! Unlike the AMD model, this one has not been checked against the vendor's binary. It follows
 //! NVIDIA's programming guide, and PyTorch's imitation of the driver where the guide is silent.
 
+mod gpu;
 mod mask;
 
-use crate::PciAddress;
+pub use self::gpu::Gpu;
 use crate::devices::{
-    Architecture, CUDA_MASK, CUDA_ORDER, Certainty, Device, Hidden, Listing, PCI_ORDER, Specs,
-    Variables, Vendor,
+    CUDA_MASK, CUDA_ORDER, Certainty, Device, Hidden, Listing, PCI_ORDER, Variables, Vendor,
 };
-
-/// A GPU as the driver reports it, before any variable has hidden it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Gpu {
-    /// Where it sits, if more is known of it than its device file.
-    pub pci: PciAddress,
-    /// The N of `/dev/nvidiaN`. WSL has no such files.
-    pub minor: Option<u32>,
-    /// `GPU-` and 32 digits in groups. The driver withholds it from `/proc` at times.
-    pub uuid: Option<String>,
-    /// Only NVML tells.
-    pub architecture: Option<Architecture>,
-    /// Its memory, too, only NVML tells.
-    pub specs: Specs,
-    /// Whether it is split into MIG instances.
-    pub mig: bool,
-    /// Why this process cannot use it.
-    pub barred: Option<Hidden>,
-}
 
 /// Whether CUDA's mask, however it is spelt, goes by UUIDs that `gpus` have not told.
 pub(crate) fn mask_is_opaque(gpus: &[Gpu], variables: &Variables) -> bool {

@@ -3,6 +3,7 @@
 
 mod devices;
 mod duration;
+mod problem;
 mod selection;
 pub(crate) mod typed_list;
 mod value;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 pub use devices::{Devices, Selector};
 pub use duration::HangAfter;
+pub use problem::Problem;
 pub use selection::{Choice, Selection};
 pub use typed_list::says_none;
 use value::Value;
@@ -100,16 +102,6 @@ settings! {
 
     /// Where to read `sys/`, `proc/` and `dev/` from.
     sysroot: Sysroot = "GPUSHIM_SYSROOT", "sysroot";
-}
-
-/// Something in the environment that the user should hear about.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs)]
-pub enum Problem {
-    #[error("{variable}={value:?} is not understood; the choices are {choices}")]
-    NotUnderstood { variable: &'static str, value: String, choices: String },
-    #[error("{variable} is not a setting and is ignored; did you mean {nearest}?")]
-    NearMiss { variable: String, nearest: &'static str },
 }
 
 impl Settings {
