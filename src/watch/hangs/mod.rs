@@ -4,17 +4,21 @@
 //! Neither knows a vendor or an operating system: what can be found out about a stuck thread is
 //! the business of `stack`.
 
+mod history;
+mod slots;
 mod threads;
 mod watchdog;
 
+pub use history::{found, is_hung};
+pub use slots::ObservedCall;
 #[cfg(target_os = "linux")]
 pub use threads::Ready;
 #[cfg(target_os = "linux")]
 pub use threads::during;
+pub use threads::end_call;
 #[cfg(any(target_os = "macos", feature = "metal"))]
 pub use threads::enter;
-pub use threads::{Sighting, end_call};
-pub use watchdog::{found, is_hung, limit};
+pub use watchdog::limit;
 
 /// Notes that this thread is in a function of our own until [`end_call`], if the user wants calls
 /// watched. Returns whether it did.

@@ -1,37 +1,16 @@
-//! Which call each thread is in. A call reads no clock and takes no lock: it counts itself in its
-//! thread's slot, and a count that stands still is a call that lasts.
+//! Marks the beginning and the end of a thread's call in that thread's slot.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_void};
+use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, compiler_fence};
-use std::time::Duration;
-use std::{iter, ptr, thread};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
 
+use gpushim_host::{contain, fork, system};
+
+use super::slots::{self, Slot};
 use super::watchdog;
-use gpushim_host::system;
-use gpushim_host::{contain, fork, keep};
-
-const HISTORY: usize = 32;
-const NAP: Duration = Duration::from_millis(1);
-
-/// Written by the thread that has taken it. Never freed, but taken again once that thread ends.
-#[repr(align(64))]
-pub(super) struct Slot {
-    /// How many calls have begun, plus how many have ended: odd during a call.
-    steps: AtomicUsize,
-    names: [AtomicPtr<c_char>; HISTORY],
-    frame: AtomicUsize,
-    /// The watchdog is reading this thread's stack, so the call must not be left yet.
-    held: AtomicBool,
-    taken: AtomicBool,
-    pthread: AtomicUsize,
-    thread_id: AtomicU64,
-    next: AtomicPtr<Slot>,
-}
-
-static SLOTS: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
 
 /// The slot of a thread that has none. It is for ever in a call, so one test finds both cases.
 static NO_SLOT: Slot = Slot::new(1);
@@ -116,110 +95,9 @@ impl Drop for InCall {
         self.0.step();
         compiler_fence(SeqCst);
         if self.0.held.load(Acquire) {
-            self.0.wait_until_let_go();
+            self.0.wait_until_released();
         }
     }
-}
-
-impl Slot {
-    const fn new(steps: usize) -> Self {
-        Self {
-            steps: AtomicUsize::new(steps),
-            names: [const { AtomicPtr::new(ptr::null_mut()) }; _],
-            frame: AtomicUsize::new(0),
-            held: AtomicBool::new(false),
-            taken: AtomicBool::new(true),
-            pthread: AtomicUsize::new(0),
-            thread_id: AtomicU64::new(0),
-            next: AtomicPtr::new(ptr::null_mut()),
-        }
-    }
-
-    /// With one writer, this needs no locked instruction.
-    #[inline(always)]
-    fn step(&self) {
-        self.steps.store(self.steps.load(Relaxed).wrapping_add(1), Release);
-    }
-
-    #[inline(always)]
-    fn name_at(&self, steps: usize) -> &AtomicPtr<c_char> {
-        &self.names[steps / 2 % HISTORY]
-    }
-
-    fn read_name(&self, steps: usize) -> Option<&'static CStr> {
-        let name = self.name_at(steps).load(Relaxed);
-        // SAFETY: only static C strings are stored there.
-        (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn wait_until_let_go(&self) {
-        contain(|| {
-            while self.held.load(Acquire) {
-                thread::sleep(NAP);
-            }
-        });
-    }
-}
-
-/// A call that a thread was in when we looked.
-#[derive(Clone, Copy)]
-pub struct Sighting {
-    slot: &'static Slot,
-    steps: usize,
-    pub name: &'static CStr,
-    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "only Linux reads the stack"))]
-    pub frame: usize,
-    pub pthread: usize,
-    pub thread_id: u64,
-}
-
-impl Sighting {
-    /// The same for each sighting of this call, and for no other.
-    pub fn key(&self) -> (usize, usize) {
-        (ptr::from_ref(self.slot).addr(), self.steps)
-    }
-
-    pub fn goes_on(&self) -> bool {
-        self.slot.steps.load(SeqCst) == self.steps
-    }
-
-    /// The thread's calls before this one, the latest first.
-    pub fn earlier(&self) -> impl Iterator<Item = &'static CStr> {
-        (1..HISTORY).map_while(|back| self.slot.read_name(self.steps.checked_sub(2 * back)?))
-    }
-
-    /// Runs `inspect` if the call goes on. Should it return meanwhile, its thread waits for us.
-    pub fn while_held<T>(&self, inspect: impl FnOnce() -> T) -> Option<T> {
-        self.slot.held.store(true, SeqCst);
-        // A call cannot afford a fence. The nap stands in for it: a thread that did not see the
-        // flag had ended its call before, and that store has long reached us.
-        thread::sleep(NAP);
-        let findings = self.goes_on().then(|| contain(inspect)).flatten();
-        self.slot.held.store(false, Release);
-        findings
-    }
-}
-
-fn slots() -> impl Iterator<Item = &'static Slot> {
-    // SAFETY: a link is null or a leaked slot.
-    let follow = |link: &AtomicPtr<Slot>| unsafe { link.load(Acquire).as_ref() };
-    iter::successors(follow(&SLOTS), move |slot| follow(&slot.next))
-}
-
-pub(super) fn in_flight() -> impl Iterator<Item = Sighting> {
-    slots().filter_map(|slot| {
-        let steps = Some(slot.steps.load(Acquire)).filter(|steps| steps % 2 == 1)?;
-        Some(Sighting {
-            slot,
-            steps,
-            name: slot.read_name(steps)?,
-            frame: slot.frame.load(Relaxed),
-            pthread: slot.pthread.load(Relaxed),
-            thread_id: slot.thread_id.load(Relaxed),
-        })
-    })
 }
 
 #[cold]
@@ -228,7 +106,7 @@ fn take_slot() {
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     let take = || {
         let key = (*KEY.get_or_init(set_up))?;
-        let slot = slots().find(|slot| !slot.taken.swap(true, Acquire)).unwrap_or_else(add_slot);
+        let slot = Slot::take();
         // SAFETY: the key is ours, and its destructor takes the value for a slot.
         unsafe {
             libc::pthread_setspecific(key, ptr::from_ref(slot).cast());
@@ -242,28 +120,17 @@ fn take_slot() {
     fork::postponed(|| contain(take));
 }
 
-fn add_slot() -> &'static Slot {
-    let slot: &Slot = keep(Box::new(Slot::new(0)));
-    _ = SLOTS.fetch_update(Release, Acquire, |first| {
-        slot.next.store(first, Relaxed);
-        Some(ptr::from_ref(slot).cast_mut())
-    });
-    slot
-}
-
 fn set_up() -> Option<libc::pthread_key_t> {
     unsafe extern "C" fn thread_ending(slot: *mut c_void) {
         // SAFETY: the key's values are leaked slots.
         let slot = unsafe { &*slot.cast::<Slot>() };
         OWN.set(&NO_SLOT);
-        slot.steps.store(slot.steps.load(Relaxed).next_multiple_of(2), Release);
-        slot.names.iter().for_each(|name| name.store(ptr::null_mut(), Relaxed));
-        slot.taken.store(false, Release);
+        slot.give_back();
     }
     /// The parent's threads are gone. The child's first call starts everything afresh.
     extern "C" fn in_child() {
         OWN.replace(&NO_SLOT).held.store(false, Relaxed);
-        SLOTS.store(ptr::null_mut(), Relaxed);
+        slots::forget_all();
         watchdog::reset_in_child();
     }
 

@@ -9,9 +9,9 @@ use std::{process, thread};
 use gpushim_plan::hang::{Hang, OtherCall};
 use gpushim_plan::settings::{Mode, OnHang};
 
-use super::threads::{self, Sighting};
+use super::history;
+use super::slots::{self, ObservedCall};
 use crate::watch::{report, stack};
-use gpushim_host::fork::Shared;
 use gpushim_host::log::warn;
 use gpushim_host::threads::Background;
 use gpushim_host::{contain, settings, signals};
@@ -19,19 +19,17 @@ use gpushim_host::{contain, settings, signals};
 const HUNG_STATUS: c_int = 86;
 /// How long a full pipe or a dead file server may put off the end that the user asked for.
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
-const RETURNED_HANGS_KEPT: usize = 32;
 
 static THREAD: Background = Background::new(c"gpushim-watch", watching);
 static IS_SET_UP: AtomicBool = AtomicBool::new(false);
-static HANGS: Shared<Vec<(Sighting, Hang)>> = Shared::new(Vec::new());
 
 struct Timed {
-    call: Sighting,
+    call: ObservedCall,
     age: Duration,
     is_reported: bool,
 }
 
-/// The calls in flight, by [`Sighting::key`].
+/// The calls in flight, by [`ObservedCall::key`].
 type Timings = BTreeMap<(usize, usize), Timed>;
 
 /// How long a call may last, if the user wants calls watched.
@@ -39,20 +37,11 @@ pub fn limit() -> Option<Duration> {
     settings().hang_after.0.filter(|_| settings().mode != Mode::Off)
 }
 
-/// The hangs so far, oldest first.
-pub fn found() -> Vec<Hang> {
-    HANGS.with(|hangs| hangs.iter().map(|(_, hang)| hang.clone()).collect())
-}
-
-pub fn is_hung() -> bool {
-    HANGS.with(|hangs| hangs.iter().any(|(_, hang)| !hang.returned))
-}
-
 /// Called by each thread before its first call.
 pub(super) fn start() {
     /// The program may exit before the watchdog's next look.
     extern "C" fn exiting() {
-        contain(note_returns);
+        contain(history::note_returns);
     }
 
     let is_first = !IS_SET_UP.swap(true, Relaxed);
@@ -77,7 +66,7 @@ fn watching() {
 pub(super) fn reset_in_child() {
     THREAD.forget();
     IS_SET_UP.store(false, Relaxed);
-    HANGS.with(Vec::clear);
+    history::clear();
 }
 
 fn watch(limit: Duration) {
@@ -86,7 +75,7 @@ fn watch(limit: Duration) {
     while THREAD.goes_on() {
         thread::sleep(tick);
         timings = aged(&timings, tick);
-        if note_returns() {
+        if history::note_returns() {
             report::flush();
         }
         let is_due = |timed: &&Timed| !timed.is_reported && timed.age >= limit;
@@ -102,17 +91,13 @@ fn watch(limit: Duration) {
 /// A call ages by one tick each time that we see it, whatever the clock says. So the time that the
 /// process spends stopped or suspended does not count, since this thread is stopped too.
 fn aged(before: &Timings, tick: Duration) -> Timings {
-    let timed = |call: Sighting| match before.get(&call.key()) {
+    let timed = |call: ObservedCall| match before.get(&call.key()) {
         Some(known) => Timed { call, age: known.age + tick, ..*known },
         None => Timed { call, age: Duration::ZERO, is_reported: false },
     };
-    let now: Timings = threads::in_flight().map(|call| (call.key(), timed(call))).collect();
+    let now: Timings = slots::in_flight().map(|call| (call.key(), timed(call))).collect();
     if now.values().any(|timed| timed.is_reported) {
-        HANGS.with(|hangs| {
-            for (call, hang) in hangs {
-                hang.seconds = now.get(&call.key()).map_or(hang.seconds, |t| t.age.as_secs_f64());
-            }
-        });
+        history::update_ages(|call| Some(now.get(&call.key())?.age));
     }
     now
 }
@@ -126,7 +111,7 @@ fn describe(stuck: &Timed, timings: &Timings) -> Option<Hang> {
         thread: other.call.thread_id,
         seconds: other.age.as_secs_f64(),
     };
-    let (stack, mut recent) = stuck.call.while_held(|| {
+    let (stack, mut recent) = stuck.call.while_thread_is_held(|| {
         (stack::Stack::of(&stuck.call), stuck.call.earlier().map(text).collect::<Vec<_>>())
     })?;
     // What follows reads files.
@@ -158,7 +143,7 @@ fn set_deadline() {
     }
 }
 
-fn act_on(new: Vec<(Sighting, Hang)>) {
+fn act_on(new: Vec<(ObservedCall, Hang)>) {
     match (settings().on_hang, settings().mode) {
         (OnHang::Report, _) => publish(new, None),
         (_, Mode::DryRun) => publish(new, Some("would end the process; this is a dry run")),
@@ -169,14 +154,14 @@ fn act_on(new: Vec<(Sighting, Hang)>) {
     }
 }
 
-fn publish(new: Vec<(Sighting, Hang)>, consequence: Option<&str>) {
+fn publish(new: Vec<(ObservedCall, Hang)>, consequence: Option<&str>) {
     for line in new.iter().flat_map(|(_, hang)| hang.lines()) {
         warn!("{line}");
     }
     if let Some(consequence) = consequence {
         warn!("GPUSHIM_ON_HANG={} {consequence}", settings().on_hang.word());
     }
-    HANGS.with(|hangs| hangs.extend(new));
+    history::add(new);
     report::flush();
 }
 
@@ -187,26 +172,4 @@ fn end() -> ! {
     }
     // SAFETY: `_exit` has no preconditions.
     unsafe { libc::_exit(HUNG_STATUS) }
-}
-
-/// Says which hangs have ended since the last look, and returns whether any has.
-fn note_returns() -> bool {
-    let lines = HANGS.with(|hangs| {
-        let mut lines = Vec::new();
-        for (_, hang) in hangs.iter_mut().filter(|(call, hang)| !hang.returned && !call.goes_on()) {
-            hang.returned = true;
-            lines.push(hang.return_line());
-        }
-        let mut returned = hangs.iter().filter(|(_, hang)| hang.returned).count();
-        hangs.retain(|(_, hang)| {
-            let is_surplus = hang.returned && returned > RETURNED_HANGS_KEPT;
-            returned -= usize::from(is_surplus);
-            !is_surplus
-        });
-        lines
-    });
-    for line in &lines {
-        warn!("{line}");
-    }
-    !lines.is_empty()
 }

@@ -7,7 +7,7 @@ use super::python;
 use gpushim_abi::Function;
 use gpushim_plan::hang::Hang;
 
-use crate::watch::hangs::Sighting;
+use crate::watch::hangs::ObservedCall;
 use crate::watch::{caller, trace};
 use gpushim_host::arch::Frame;
 
@@ -19,7 +19,7 @@ pub struct Stack {
 }
 
 impl Stack {
-    pub fn of(call: &Sighting) -> Self {
+    pub fn of(call: &ObservedCall) -> Self {
         let peeker = Peeker::new().ok();
         let word = |address| peeker.as_ref()?.word(address);
         let function = Function::exported_as(call.name).filter(|_| call.frame != 0);

@@ -4,14 +4,14 @@ use std::ffi::CStr;
 
 use gpushim_plan::hang::Hang;
 
-use crate::watch::hangs::Sighting;
+use crate::watch::hangs::ObservedCall;
 
 pub struct Stack {
     name: [u8; 64],
 }
 
 impl Stack {
-    pub fn of(call: &Sighting) -> Self {
+    pub fn of(call: &ObservedCall) -> Self {
         let mut name = [0_u8; 64];
         // SAFETY: the thread is held in its call, and the buffer is as long as we say.
         unsafe { libc::pthread_getname_np(call.pthread, name.as_mut_ptr().cast(), name.len()) };

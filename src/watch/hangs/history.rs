@@ -1,0 +1,63 @@
+//! The hangs that the watchdog has found, kept for the report.
+
+use std::time::Duration;
+
+use gpushim_host::fork::Shared;
+use gpushim_host::log::warn;
+use gpushim_plan::hang::Hang;
+
+use super::slots::ObservedCall;
+
+const RETURNED_HANGS_KEPT: usize = 32;
+
+static HANGS: Shared<Vec<(ObservedCall, Hang)>> = Shared::new(Vec::new());
+
+/// The hangs so far, oldest first.
+pub fn found() -> Vec<Hang> {
+    HANGS.with(|hangs| hangs.iter().map(|(_, hang)| hang.clone()).collect())
+}
+
+pub fn is_hung() -> bool {
+    HANGS.with(|hangs| hangs.iter().any(|(_, hang)| !hang.returned))
+}
+
+pub(super) fn add(new: Vec<(ObservedCall, Hang)>) {
+    HANGS.with(|hangs| hangs.extend(new));
+}
+
+pub(super) fn clear() {
+    HANGS.with(Vec::clear);
+}
+
+/// `age_of` says how long a call has lasted, or `None` if it has returned.
+pub(super) fn update_ages(age_of: impl Fn(&ObservedCall) -> Option<Duration>) {
+    HANGS.with(|hangs| {
+        for (call, hang) in hangs {
+            hang.seconds = age_of(call).map_or(hang.seconds, |age| age.as_secs_f64());
+        }
+    });
+}
+
+/// Says which hangs have ended since the last look, and returns whether any has.
+pub(super) fn note_returns() -> bool {
+    let lines = HANGS.with(|hangs| {
+        let mut lines = Vec::new();
+        for (_, hang) in
+            hangs.iter_mut().filter(|(call, hang)| !hang.returned && !call.is_in_flight())
+        {
+            hang.returned = true;
+            lines.push(hang.return_line());
+        }
+        let mut returned = hangs.iter().filter(|(_, hang)| hang.returned).count();
+        hangs.retain(|(_, hang)| {
+            let is_surplus = hang.returned && returned > RETURNED_HANGS_KEPT;
+            returned -= usize::from(is_surplus);
+            !is_surplus
+        });
+        lines
+    });
+    for line in &lines {
+        warn!("{line}");
+    }
+    !lines.is_empty()
+}

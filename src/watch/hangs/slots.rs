@@ -1,0 +1,159 @@
+//! The record of its calls that each thread keeps, and the watchdog reads.
+//!
+//! A call reads no clock and takes no lock. It only adds one to a counter as it begins and as it
+//! ends, so a counter that stays at an odd number shows a call that has not returned.
+
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::time::Duration;
+use std::{iter, ptr, thread};
+
+use gpushim_host::{contain, keep};
+
+const HISTORY: usize = 32;
+const NAP: Duration = Duration::from_millis(1);
+
+/// Written by the thread that has taken it. Never freed, but taken again once that thread ends.
+#[repr(align(64))]
+pub(super) struct Slot {
+    /// How many calls have begun, plus how many have ended: odd during a call.
+    pub steps: AtomicUsize,
+    names: [AtomicPtr<c_char>; HISTORY],
+    pub frame: AtomicUsize,
+    /// The watchdog is reading this thread's stack, so the call must not be left yet.
+    pub held: AtomicBool,
+    taken: AtomicBool,
+    pub pthread: AtomicUsize,
+    pub thread_id: AtomicU64,
+    next: AtomicPtr<Slot>,
+}
+
+static SLOTS: AtomicPtr<Slot> = AtomicPtr::new(ptr::null_mut());
+
+impl Slot {
+    pub const fn new(steps: usize) -> Self {
+        Self {
+            steps: AtomicUsize::new(steps),
+            names: [const { AtomicPtr::new(ptr::null_mut()) }; _],
+            frame: AtomicUsize::new(0),
+            held: AtomicBool::new(false),
+            taken: AtomicBool::new(true),
+            pthread: AtomicUsize::new(0),
+            thread_id: AtomicU64::new(0),
+            next: AtomicPtr::new(ptr::null_mut()),
+        }
+    }
+
+    /// A slot that no thread has, or else a new one.
+    pub fn take() -> &'static Self {
+        slots().find(|slot| !slot.taken.swap(true, Acquire)).unwrap_or_else(add_slot)
+    }
+
+    /// Frees the slot for another thread. Its own thread may be ending in the middle of a call.
+    pub fn give_back(&self) {
+        self.steps.store(self.steps.load(Relaxed).next_multiple_of(2), Release);
+        self.names.iter().for_each(|name| name.store(ptr::null_mut(), Relaxed));
+        self.taken.store(false, Release);
+    }
+
+    /// With one writer, this needs no locked instruction.
+    #[inline(always)]
+    pub fn step(&self) {
+        self.steps.store(self.steps.load(Relaxed).wrapping_add(1), Release);
+    }
+
+    #[inline(always)]
+    pub fn name_at(&self, steps: usize) -> &AtomicPtr<c_char> {
+        &self.names[steps / 2 % HISTORY]
+    }
+
+    fn read_name(&self, steps: usize) -> Option<&'static CStr> {
+        let name = self.name_at(steps).load(Relaxed);
+        // SAFETY: only static C strings are stored there.
+        (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub fn wait_until_released(&self) {
+        contain(|| {
+            while self.held.load(Acquire) {
+                thread::sleep(NAP);
+            }
+        });
+    }
+}
+
+/// A call that a thread was in when we looked.
+#[derive(Clone, Copy)]
+pub struct ObservedCall {
+    slot: &'static Slot,
+    steps: usize,
+    pub name: &'static CStr,
+    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "only Linux reads the stack"))]
+    pub frame: usize,
+    pub pthread: usize,
+    pub thread_id: u64,
+}
+
+impl ObservedCall {
+    /// The same for each sighting of this call, and for no other.
+    pub fn key(&self) -> (usize, usize) {
+        (ptr::from_ref(self.slot).addr(), self.steps)
+    }
+
+    pub fn is_in_flight(&self) -> bool {
+        self.slot.steps.load(SeqCst) == self.steps
+    }
+
+    /// The thread's calls before this one, the latest first.
+    pub fn earlier(&self) -> impl Iterator<Item = &'static CStr> {
+        (1..HISTORY).map_while(|back| self.slot.read_name(self.steps.checked_sub(2 * back)?))
+    }
+
+    /// Runs `inspect` if the call goes on. Should it return meanwhile, its thread waits for us.
+    pub fn while_thread_is_held<T>(&self, inspect: impl FnOnce() -> T) -> Option<T> {
+        self.slot.held.store(true, SeqCst);
+        // A call cannot afford a fence. The nap stands in for it: a thread that did not see the
+        // flag had ended its call before, and that store has long reached us.
+        thread::sleep(NAP);
+        let findings = self.is_in_flight().then(|| contain(inspect)).flatten();
+        self.slot.held.store(false, Release);
+        findings
+    }
+}
+
+fn slots() -> impl Iterator<Item = &'static Slot> {
+    // SAFETY: a link is null or a leaked slot.
+    let follow = |link: &AtomicPtr<Slot>| unsafe { link.load(Acquire).as_ref() };
+    iter::successors(follow(&SLOTS), move |slot| follow(&slot.next))
+}
+
+pub(super) fn in_flight() -> impl Iterator<Item = ObservedCall> {
+    slots().filter_map(|slot| {
+        let steps = Some(slot.steps.load(Acquire)).filter(|steps| steps % 2 == 1)?;
+        Some(ObservedCall {
+            slot,
+            steps,
+            name: slot.read_name(steps)?,
+            frame: slot.frame.load(Relaxed),
+            pthread: slot.pthread.load(Relaxed),
+            thread_id: slot.thread_id.load(Relaxed),
+        })
+    })
+}
+
+fn add_slot() -> &'static Slot {
+    let slot: &Slot = keep(Box::new(Slot::new(0)));
+    _ = SLOTS.fetch_update(Release, Acquire, |first| {
+        slot.next.store(first, Relaxed);
+        Some(ptr::from_ref(slot).cast_mut())
+    });
+    slot
+}
+
+/// For a forked child, in which the parent's threads do not exist.
+pub(super) fn forget_all() {
+    SLOTS.store(ptr::null_mut(), Relaxed);
+}
