@@ -15,7 +15,7 @@ pub fn look_for_two() {
     if HAS_WARNED.load(Relaxed) || !log::shows(Level::Warn) {
         return;
     }
-    // Each HIP usually brings its own HSA, and that is no second piece of news.
+    // Each HIP usually brings its own HSA, which needs no second warning.
     let found =
         modules::with_all(|all| two("HIP", all, is_hip).or_else(|| two("HSA", all, is_hsa)));
     if let Some((runtime, [first, second])) = found

@@ -37,10 +37,10 @@ pub fn tripwire(function: Function) -> Option<usize> {
     // The other version calls, `cudaDriverGetVersion` and both of HIP's, start their runtime.
     let is_harmless = matches!(function.role(), Role::Register | Role::LookUp)
         || matches!(function, Function::cuDriverGetVersion | Function::cudaRuntimeGetVersion);
-    (!is_harmless && log::shows(Level::Warn)).then_some(tripped as *const () as usize)
+    (!is_harmless && log::shows(Level::Warn)).then_some(on_first_call as *const () as usize)
 }
 
-diverted!(tripped => first_call);
+diverted!(on_first_call => first_call);
 
 extern "C" fn first_call(frame: &mut Frame) -> usize {
     // SAFETY: only a jump through a route leads here, and it carries that route.

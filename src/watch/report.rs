@@ -26,8 +26,8 @@ use gpushim_host::{contain, environment, keep, settings, signals};
 const REFRESH: Duration = Duration::from_secs(2);
 
 /// How long a stalled file server may hold up a thread of the program's, and only once.
-const PATIENCE: Duration = Duration::from_secs(5);
-const NAP: Duration = Duration::from_micros(200);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 struct Writer {
     /// Taken once: our threads must not read an environment that the program may change.
@@ -37,9 +37,9 @@ struct Writer {
     /// The state in the file. Held during a write, so a fork does not wait for it, and a forked
     /// child has a writer of its own.
     file: Mutex<ProcessState>,
-    /// How many writes have been asked for, and how many of those the file reflects.
-    asked: AtomicU32,
-    answered: AtomicU32,
+    /// How many writes have been requested, and how many of those the file reflects.
+    requested: AtomicU32,
+    completed: AtomicU32,
     has_complained: AtomicBool,
     has_stalled: AtomicBool,
 }
@@ -61,7 +61,7 @@ pub fn set_up() {
         contain(|| {
             let writer = Writer::own()?;
             writer.is_exiting.store(true, Relaxed);
-            writer.write_aside();
+            writer.request_write();
             Some(())
         });
     }
@@ -96,25 +96,25 @@ pub fn flush() {
     if !begin_now()
         && let Some(writer) = Writer::own()
     {
-        writer.write_aside();
+        writer.request_write();
     }
 }
 
-/// Returns whether this was the beginning.
+/// Returns whether this call wrote the first report.
 #[cold]
 fn begin_now() -> bool {
     let Some(folder) = (!BEGUN.swap(true, Relaxed)).then(folder).flatten() else { return false };
     let writer = fork::postponed(|| Writer::own().unwrap_or_else(|| Writer::install(folder)));
-    writer.write_aside();
+    writer.request_write();
     true
 }
 
 fn keep_writing() {
     let Some(writer) = Writer::own() else { return };
     while THREAD.goes_on() {
-        let seen = writer.asked.load(Acquire);
+        let seen = writer.requested.load(Acquire);
         contain(|| writer.write());
-        system::wait(&writer.asked, seen, REFRESH);
+        system::wait(&writer.requested, seen, REFRESH);
     }
     // If the program has other threads, the next call of one of them brings this one back.
     BEGUN.store(false, Relaxed);
@@ -133,42 +133,42 @@ impl Writer {
             path,
             is_exiting: false.into(),
             file: ProcessState::Running.into(),
-            asked: 0.into(),
-            answered: 0.into(),
+            requested: 0.into(),
+            completed: 0.into(),
             has_complained: false.into(),
             has_stalled: false.into(),
         }));
         if WRITER.with(|slot| slot.replace(writer)).is_some() {
-            // A forked child's. Its parent's memory is not its own.
+            // This is a forked child, so the GPU memory counted so far is its parent's.
             #[cfg(target_os = "linux")]
             gpushim_runtimes::live_blocks::forget();
         }
         writer
     }
 
-    /// A forked child inherits its parent's, and must leave that file alone.
+    /// This process's writer. A forked child inherits its parent's, and must leave that file alone.
     fn own() -> Option<&'static Self> {
         WRITER.with(|writer| *writer).filter(|writer| writer.identity.pid == std::process::id())
     }
 
-    /// Has our thread write, and waits for it within reason.
-    fn write_aside(&self) {
+    /// Asks our thread to write the report, and waits for at most [`WRITE_TIMEOUT`].
+    fn request_write(&self) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
-        let request = self.asked.fetch_add(1, Release) + 1;
+        let request = self.requested.fetch_add(1, Release) + 1;
         if let Err(error) = THREAD.start() {
             if !HAS_WARNED.swap(true, Relaxed) {
                 warn!("the report will not be refreshed until exit: {error}");
             }
             return self.write();
         }
-        system::wake(&self.asked);
+        system::wake(&self.requested);
         // Counted, because a preload such as libfaketime can stop the clock.
-        for _ in 0..PATIENCE.as_micros() / NAP.as_micros() {
-            if self.answered.load(Acquire) >= request || self.has_stalled.load(Relaxed) {
+        for _ in 0..WRITE_TIMEOUT.as_micros() / POLL_INTERVAL.as_micros() {
+            if self.completed.load(Acquire) >= request || self.has_stalled.load(Relaxed) {
                 return;
             }
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
         self.has_stalled.store(true, Relaxed);
         self.complain("the file system does not answer");
@@ -176,7 +176,7 @@ impl Writer {
 
     fn write(&self) {
         let mut state = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let requests = self.asked.load(Acquire);
+        let requests = self.requested.load(Acquire);
         let mut written = Ok(());
         if *state != ProcessState::Exited {
             if self.is_exiting.load(Relaxed) {
@@ -190,7 +190,7 @@ impl Writer {
             self.complain(error);
         }
         self.has_stalled.store(false, Relaxed);
-        self.answered.fetch_max(requests, Release);
+        self.completed.fetch_max(requests, Release);
     }
 
     fn complain(&self, cause: impl Display) {

@@ -141,8 +141,8 @@ pub fn status_of(work: impl FnOnce() -> Result) -> c_int {
     boundary(|| work().map_or_else(Error::report, |()| GPUSHIM_OK as c_int))
 }
 
-/// Lets a callback's exception or a thread's cancellation pass, but no panic of ours. Catching
-/// that would catch the other two as well, so it ends the process.
+/// Lets a callback's exception or a thread's cancellation unwind through `work`, but aborts on a
+/// panic of ours. We cannot catch the panic, because that would catch the other two as well.
 #[inline(always)]
 pub fn boundary<T>(work: impl FnOnce() -> T) -> T {
     struct Unwinding;

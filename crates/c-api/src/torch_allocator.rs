@@ -47,7 +47,7 @@ extern "C" fn to_free(frame: &mut Frame) -> usize {
     free as *const () as usize
 }
 
-/// That of the first caller that had a runtime. A process has one PyTorch.
+/// The memory functions of the first caller's runtime. They are kept, as a process has one PyTorch.
 fn memory(caller: usize) -> Option<&'static Memory> {
     static MEMORY: OnceLock<&Memory> = OnceLock::new();
     MEMORY.get().copied().or_else(|| {

@@ -1,4 +1,4 @@
-//! Runs code that may crash, hang or chatter without end, and survives all three.
+//! Runs a child process that may crash, hang or print without end, and collects its answers.
 
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read};
@@ -17,7 +17,7 @@ const LAST_WORDS: usize = 3;
 const POLL: Duration = Duration::from_millis(10);
 
 /// How long a dead child's output may take to arrive. Its own children may keep the pipe open.
-const GRACE: Duration = Duration::from_secs(1);
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Outcome {
     mark: &'static str,
@@ -95,7 +95,7 @@ impl Outcome {
             }
         }
         let ended = Instant::now();
-        while let Some(left) = GRACE.checked_sub(ended.elapsed())
+        while let Some(left) = OUTPUT_TIMEOUT.checked_sub(ended.elapsed())
             && let Ok(line) = lines.recv_timeout(left)
         {
             self.take(line);

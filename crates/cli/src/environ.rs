@@ -1,6 +1,7 @@
 //! What the Python module's `environ` asks: the variables that `run` would set, each ended by a NUL.
 //!
-//! Unlike `run`, it does not hold the device settings against this machine. They may be for another.
+//! Unlike `run`, it does not check the device settings against this machine's GPUs, since they may
+//! be meant for another machine.
 
 use std::env;
 use std::os::unix::ffi::OsStrExt;

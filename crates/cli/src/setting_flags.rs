@@ -38,7 +38,7 @@ pub fn export(arguments: &ArgMatches) -> (Settings, Vec<Problem>) {
             set(variable, absolute(variable, &value).unwrap_or(value));
         }
     }
-    // A flag is a new request, even if it reads the same as one that an ancestor has met.
+    // A flag is a new request, even if a parent process has already applied the same value.
     if flag(Devices::VARIABLE).is_some() && env::var_os(APPLIED).is_some() {
         set(APPLIED, OsString::new());
     }

@@ -1,4 +1,4 @@
-//! The questions that macOS's build has for dyld.
+//! Looks up loaded images and their functions on macOS.
 
 use std::ffi::CStr;
 

@@ -9,7 +9,7 @@ use gpushim_plan::devices::{Edit, Variables};
 use super::keep;
 use crate::system::environ;
 
-/// Where the entries are now. Each change of ours moves them.
+/// libc's `environ`. Each change that we make replaces the array, so do not keep the pointer.
 pub fn array() -> *const *const c_char {
     // SAFETY: a plain read of libc's pointer.
     unsafe { *environ() }

@@ -1,5 +1,5 @@
-//! Makes a fork wait for our short critical sections, so that no child inherits a held lock.
-//! Signal handlers wait for them too, since one may fork.
+//! Makes `fork` wait until no thread is in one of our short critical sections, so that a child
+//! never inherits a held lock. Signals are blocked in a section, because their handlers may fork.
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,23 +11,25 @@ use std::time::Duration;
 use super::signals::Blocked;
 use super::thread_state::{SavedErrno, Uncancellable};
 
-/// Two flags, and above them the number of threads that are postponing a fork.
+/// Holds the flags `FORKING` and `STALLED`, plus `SECTION` for each thread that is in a section.
 static GATE: AtomicUsize = AtomicUsize::new(0);
 const FORKING: usize = 1;
-/// The fork seems to be waiting for a thread that waits for it, so sections go ahead.
+/// A thread has waited a second for a fork to finish. The fork probably needs a lock which that
+/// thread holds, so threads may enter sections again rather than deadlock.
 const STALLED: usize = 2;
 const SECTION: usize = 4;
 
-const NAP: Duration = Duration::from_micros(250);
-/// A second's worth. Counted, because a preload such as libfaketime can stop the clock.
-const NAPS_UNTIL_STALLED: usize = 4000;
+const POLL_INTERVAL: Duration = Duration::from_micros(250);
+/// One second. We count polls rather than read the clock, which a preload such as libfaketime can
+/// stop.
+const POLLS_UNTIL_STALLED: usize = 4000;
 
 thread_local! {
-    /// Only a thread's outermost section touches the gate. Its own fork counts as a section, so
-    /// other libraries' fork handlers can call us.
+    /// How deeply this thread's sections are nested. Only the outermost changes `GATE`. A fork by
+    /// this thread counts as a section, so that other libraries' fork handlers can call us.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     static IS_IN_SECTION: Cell<bool> = const { Cell::new(false) };
-    static AFTERWARDS: Cell<Option<fn()>> = const { Cell::new(None) };
+    static DEFERRED_TASK: Cell<Option<fn()>> = const { Cell::new(None) };
 }
 
 /// Runs `work` while no other thread forks, and no signal handler runs on this one. It must not
@@ -39,8 +41,9 @@ pub fn postponed<T>(work: impl FnOnce() -> T) -> T {
 
 static WAITING_FOR_LOADER: AtomicUsize = AtomicUsize::new(0);
 
-/// This thread waits for the loader's list lock until it is dropped. Whoever has that lock may be
-/// the thread that forks, or be waiting for it, so after a second a fork goes on without this one.
+/// Marks this thread as waiting for the loader's list lock, until dropped. The lock's holder may be
+/// the forking thread, or may be waiting for it. To avoid a deadlock, a fork waits only a second
+/// for the sections of marked threads.
 pub struct WaitingForLoader(());
 
 impl WaitingForLoader {
@@ -52,14 +55,14 @@ impl WaitingForLoader {
 
 impl Drop for WaitingForLoader {
     fn drop(&mut self) {
-        // A forked child has begun again from zero.
+        // In a forked child the count has been reset, and may be zero already.
         _ = WAITING_FOR_LOADER.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
     }
 }
 
 /// Runs `task` once this thread is in no section, which may be now. Only one task can wait.
 pub(super) fn outside_sections(task: fn()) {
-    if IS_IN_SECTION.get() { AFTERWARDS.set(Some(task)) } else { task() }
+    if IS_IN_SECTION.get() { DEFERRED_TASK.set(Some(task)) } else { task() }
 }
 
 struct Section(Option<Blocked>);
@@ -79,46 +82,51 @@ impl Drop for Section {
         IS_IN_SECTION.set(false);
         leave(|| _ = GATE.fetch_sub(SECTION, Release));
         drop(self.0.take());
-        if let Some(task) = AFTERWARDS.take() {
+        if let Some(task) = DEFERRED_TASK.take() {
             task();
         }
     }
 }
 
-/// Other libraries' fork handlers run after ours, and take their own locks. This thread may hold
-/// one of those, so it cannot wait for ever. If it does hold one, the fork cannot overtake it.
+/// Enters a section once no fork is in progress, or once the fork has stalled.
+///
+/// Other libraries' fork handlers run after ours and take their own locks. If this thread holds one
+/// of those, the fork is waiting for it, so waiting for ever would deadlock. Going ahead is then
+/// safe: the fork cannot happen until this thread has released that lock.
 fn wait_for_fork() {
     let admit = |gate| (gate & (FORKING | STALLED) != FORKING).then_some(gate + SECTION);
     let stall = |gate| (gate & FORKING != 0).then_some(gate | STALLED);
-    let mut naps = 0;
+    let mut polls = 0;
     while GATE.fetch_update(Acquire, Relaxed, admit).is_err() {
-        nap();
-        naps += 1;
-        if naps % NAPS_UNTIL_STALLED == 0 {
+        sleep_briefly();
+        polls += 1;
+        if polls % POLLS_UNTIL_STALLED == 0 {
             _ = GATE.fetch_update(Relaxed, Relaxed, stall);
         }
     }
 }
 
-/// Closes the gate first, so that busy threads cannot keep a fork waiting by taking turns.
+/// Sets `FORKING` first, which keeps new sections out. Otherwise busy threads could overlap their
+/// sections and keep the fork waiting for ever.
 fn wait_for_sections() {
     while GATE.fetch_or(FORKING, Acquire) & FORKING != 0 {
-        nap();
+        sleep_briefly();
     }
-    for naps in 0.. {
-        let excused = if naps < NAPS_UNTIL_STALLED { 0 } else { WAITING_FOR_LOADER.load(Relaxed) };
-        // A long wait for our own sections is no stall, so that flag is cleared.
-        let drained = |gate| (gate / SECTION <= excused).then_some(gate & !STALLED);
+    for polls in 0.. {
+        let not_awaited =
+            if polls < POLLS_UNTIL_STALLED { 0 } else { WAITING_FOR_LOADER.load(Relaxed) };
+        // If `STALLED` was set meanwhile, the fork was only waiting for our sections, so clear it.
+        let drained = |gate| (gate / SECTION <= not_awaited).then_some(gate & !STALLED);
         if GATE.fetch_update(Acquire, Relaxed, drained).is_ok() {
             break;
         }
-        nap();
+        sleep_briefly();
     }
 }
 
-fn nap() {
-    let _unnoticed = (SavedErrno::now(), Uncancellable::now());
-    thread::sleep(NAP);
+fn sleep_briefly() {
+    let _restored = (SavedErrno::now(), Uncancellable::now());
+    thread::sleep(POLL_INTERVAL);
 }
 
 fn enter(wait: fn()) {
@@ -152,8 +160,9 @@ fn register_handlers() {
 
     static REGISTERED: AtomicBool = AtomicBool::new(false);
     if !REGISTERED.load(Relaxed) && !REGISTERED.swap(true, Relaxed) {
-        // The latest handler runs first, and ours must run before one that locks the heap: the
-        // sections that it waits for allocate. jemalloc registers its own on first use.
+        // Our handler must run before the allocator's, which locks the heap, because it waits for
+        // sections that allocate. The handler registered last runs first, and jemalloc registers
+        // its own on first use, so allocate once before registering.
         drop(std::hint::black_box(Box::new(0_u8)));
         // SAFETY: the handlers are plain functions of a library that is never unloaded.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };

@@ -2,8 +2,8 @@
 
 use super::fork::Shared;
 
-/// As `Box::leak`, for a value that we may later lose sight of. The program's leak checker would
-/// blame it for that, and change its exit status.
+/// As `Box::leak`, but keeps a pointer to the value. If our last pointer were lost, a leak checker
+/// in the program would report the value and change the exit status.
 pub fn keep<T: ?Sized>(value: Box<T>) -> &'static mut T {
     static KEPT: Shared<Vec<usize>> = Shared::new(Vec::new());
     let value = Box::leak(value);

@@ -53,7 +53,7 @@ pub(super) fn hold(level: Level, message: &str) -> bool {
         })
 }
 
-/// Gives them up, and holds none from now on.
+/// Returns the held lines. No line is held after this.
 pub(super) fn release() -> Vec<(Level, String)> {
     IS_GPU_PROCESS.store(true, SeqCst);
     if ANY.swap(false, SeqCst) { LINES.with(mem::take) } else { Vec::new() }

@@ -76,7 +76,7 @@ pub(super) fn warn_of_bad_setting(problem: Problem) {
 thread_local! {
     /// This thread's lines that have yet to go out. It has no destructor, since one would be
     /// registered under the loader's lock.
-    static OUTBOX: Cell<ManuallyDrop<String>> = const { Cell::new(ManuallyDrop::new(String::new())) };
+    static PENDING: Cell<ManuallyDrop<String>> = const { Cell::new(ManuallyDrop::new(String::new())) };
     static IS_IN_LISTENER: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -86,27 +86,27 @@ pub fn print(level: Level, message: fmt::Arguments) {
     fork::postponed(|| {
         let message = message.to_string();
         if !held_lines::hold(level, &message) {
-            // Only a GPU's doings give us anything else to say.
+            // A line that is not held back is always about GPU work, so this is a GPU process.
             gpu_in_use();
-            post(&message);
+            enqueue(&message);
         }
     });
 }
 
-/// Says what has been [held back](held_lines).
+/// Notes that this process uses a GPU, and logs the lines that were [held back](held_lines).
 pub fn gpu_in_use() {
-    fork::postponed(|| held_lines::release().iter().for_each(|(_, message)| post(message)));
+    fork::postponed(|| held_lines::release().iter().for_each(|(_, message)| enqueue(message)));
 }
 
-fn post(message: &str) {
+fn enqueue(message: &str) {
     let line = environment::identity().line(format_args!("{message}"));
-    OUTBOX.set(ManuallyDrop::new(ManuallyDrop::into_inner(OUTBOX.take()) + &line));
-    fork::outside_sections(send);
+    PENDING.set(ManuallyDrop::new(ManuallyDrop::into_inner(PENDING.take()) + &line));
+    fork::outside_sections(flush);
 }
 
-fn send() {
+fn flush() {
     let _errno = SavedErrno::now();
-    let lines = ManuallyDrop::into_inner(OUTBOX.take());
+    let lines = ManuallyDrop::into_inner(PENDING.take());
     for line in lines.split_inclusive('\n').filter(|line| !tell_listener(line)) {
         write(line);
     }
@@ -114,7 +114,8 @@ fn send() {
     drop(lines);
 }
 
-/// What the listener itself makes us say goes to the usual place, or a trace would never end.
+/// Returns whether the listener took the line. Lines logged during its own call go to the usual
+/// destination, or a listener that makes a traced call would recurse for ever.
 fn tell_listener(line: &str) -> bool {
     // SAFETY: it is null or leaked.
     let listener = unsafe { LISTENER.load(Acquire).as_ref() };

@@ -111,7 +111,7 @@ impl Python {
     }
 }
 
-/// Held by this thread, for as long as the hook that found it so.
+/// Proof that this thread holds the GIL. It is valid until the hook that obtained it returns.
 #[derive(Clone, Copy)]
 pub struct Gil(&'static Python, PhantomData<Pointer>);
 

@@ -1,4 +1,4 @@
-//! Keeps our own doings from sending the program a signal, or taking one of its own.
+//! Keeps our own work from raising a signal in the program, or receiving one that is meant for it.
 
 use std::ffi::{CStr, c_void};
 use std::mem::{self, MaybeUninit};
@@ -94,7 +94,8 @@ fn set_of(signals: &[c_int]) -> sigset_t {
     }
 }
 
-/// Runs `write`, which would otherwise kill the program on a closed pipe or past `ulimit -f`.
+/// Runs `write` without raising SIGPIPE or SIGXFSZ, which would kill the program if the pipe is
+/// closed or the file has passed `ulimit -f`.
 pub fn harmlessly(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let _uncancellable = Uncancellable::now();
     let (mut before, mut pending) = (set_of(&[]), set_of(&[]));

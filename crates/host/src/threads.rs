@@ -1,4 +1,5 @@
-//! Our own threads, which last only as long as a thread of the program's that has needed them.
+//! Our background threads. They run only while a *client* is alive: a thread of the program's that
+//! has needed them.
 //!
 //! A process whose `main` calls `pthread_exit` ends with its last thread, so that must not be ours.
 
@@ -28,7 +29,7 @@ thread_local! {
     static KIND: Cell<Kind> = const { Cell::new(Kind::Unknown) };
 }
 
-/// Lets our threads go on for as long as this one does.
+/// Makes this thread a client, so that our threads keep running until it ends.
 pub fn enlist() {
     // A Rust destructor would be registered under the loader's lock. A key's is not.
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
@@ -85,12 +86,12 @@ impl Background {
         signals::spawn_without_signals(self.name, self.body).inspect_err(|_| self.forget())
     }
 
-    /// Asked by the thread itself, which must end soon after a no.
+    /// Called by the background thread, which must end soon if the answer is false.
     pub fn goes_on(&self) -> bool {
         let is_needed = || CLIENTS.load(SeqCst) > 0;
         let goes_on = is_needed() || {
             self.forget();
-            // A new client may have found it still running.
+            // A new client may have seen `is_running` just before that, and started no thread.
             is_needed() && !self.is_running.swap(true, SeqCst)
         };
         // If it is the last thread, it will run the program's exit handlers.
@@ -98,8 +99,8 @@ impl Background {
         goes_on
     }
 
-    /// The last thing that the thread does. If it turns out to be the process's last, the program's
-    /// exit handlers run on it, and they need the program's signals.
+    /// The background thread calls this last. If no other thread is left, the program's exit
+    /// handlers will run on it, so it takes over the signal mask of the last client.
     pub fn end(&self) {
         LAST_CLIENTS_MASK.with(|last| *last).inspect(|mask| mask.give_to_this_thread());
     }

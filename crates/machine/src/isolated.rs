@@ -43,7 +43,7 @@ pub(crate) fn run(limit: Duration, work: impl FnOnce() -> Vec<u8>) -> Result<Vec
 
 fn answer(writer: PipeWriter, work: impl FnOnce() -> Vec<u8>) -> ! {
     _ = panic::catch_unwind(AssertUnwindSafe(|| {
-        let mut writer = leave_the_program(writer);
+        let mut writer = detach_from_program(writer);
         writer.write_all(&work()).and_then(|()| writer.write_all(&[END]))
     }));
     // SAFETY: it has no preconditions. `exit` would run the program's handlers.
@@ -52,7 +52,7 @@ fn answer(writer: PipeWriter, work: impl FnOnce() -> Vec<u8>) -> ! {
 
 /// Gives up the program's signal handlers and files. A child that is stuck in the kernel cannot be
 /// killed, and would otherwise keep the program's pipes open for whoever reads them.
-fn leave_the_program(writer: PipeWriter) -> PipeWriter {
+fn detach_from_program(writer: PipeWriter) -> PipeWriter {
     const OURS: c_int = 3;
     const LAST_SIGNAL: c_int = 64;
     // SAFETY: these take plain numbers, a limit and a C string. Nothing in this child uses the
@@ -97,7 +97,7 @@ fn receive(mut reader: PipeReader, limit: Duration) -> Result<Vec<u8>, Failure> 
     Ok(answer)
 }
 
-/// Is ended when dropped.
+/// A child process, which is killed when this is dropped.
 struct Child(libc::pid_t);
 
 impl Drop for Child {

@@ -113,7 +113,7 @@ pub(crate) fn wants_nvml(sysroot: &Path, gpus: &[Gpu], detail: Detail) -> bool {
 
 /// Takes in NVML's answer, which lists just the GPUs that this process can use.
 pub(crate) fn complete(gpus: &mut Vec<Gpu>, cards: Vec<Card>) {
-    // What only a device file told of is either among the cards, or no GPU of ours.
+    // Drop the GPUs known only from a device file: NVML lists them if this process can use them.
     gpus.retain(|gpu| gpu.pci.is_known() || matches!(gpu.barred, Some(Hidden::Locked(_))));
     for gpu in gpus.iter_mut() {
         gpu.barred.get_or_insert(Hidden::NotOffered);

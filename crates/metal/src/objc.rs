@@ -146,7 +146,7 @@ impl Class<'_> {
         self.method(name).map(|method| unsafe { (self.runtime.implementation_of)(method) })
     }
 
-    /// Makes this class and its heirs run `hook` for `name`, if they have such a method.
+    /// Makes this class and its subclasses run `hook` for `name`, if they have such a method.
     ///
     /// # Safety
     /// The method is an [`Action`].
@@ -154,7 +154,7 @@ impl Class<'_> {
         let (runtime, Some(method)) = (self.runtime, self.method(name)) else { return };
         // SAFETY: the runtime gave us the class and the method, whose type the hook has.
         unsafe {
-            // Changing an inherited method would change it for the parent and all its other heirs.
+            // Changing an inherited method would change it for the parent and all its other subclasses.
             let types = (runtime.types_of)(method);
             if !(runtime.add_method)(self.class, runtime.selector(name), hook, types) {
                 (runtime.set_implementation)(method, hook);

@@ -1,8 +1,9 @@
 //! The buffers that have been committed on each queue, and may still be running.
 //!
-//! A buffer takes its place in the queue when it is enqueued, which `commit` does unless the program
-//! has. A wait covers what is ahead of it there and was committed before it. What is behind it may
-//! well be waiting for what the program does after its wait.
+//! A buffer gets its place in the queue when it is enqueued: by `commit`, unless the program has
+//! called `enqueue` first. A wait on a buffer covers the buffers that are ahead of it and were
+//! committed before it. It must not cover later ones, which may depend on what the program does
+//! after the wait.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -80,7 +81,8 @@ impl Queue {
         queue
     }
 
-    /// Otherwise its last buffer would keep alive every queue that the program has done with.
+    /// Releases finished buffers. A buffer keeps its queue alive, so we would otherwise leak every
+    /// queue that the program has finished with.
     fn forget_idle() {
         let all: Vec<_> = QUEUES.with(|queues| queues.by_address.values().cloned().collect());
         // Outside the lock, because releasing a buffer can run the program's code.

@@ -1,9 +1,9 @@
-//! Work that one thread does while others wait, and the refusal of a wait that could never end.
+//! Work that one thread does while others wait for it. A wait that would deadlock is refused.
 
 use crate::sync::{ThreadId, this_thread};
 
-/// Who waits for whom, across every map and queue. It never holds a cycle, and a thread has at most
-/// one edge. Its lock is the innermost, and only a thread that has to wait brings it into play.
+/// Which thread waits for which, across every map and queue. It never holds a cycle, and a thread
+/// has at most one edge. Its lock is taken after any other, and only once some thread has to wait.
 #[cfg(not(loom))]
 static WAITS: crate::sync::PerProcess<Vec<Edge>> = crate::sync::PerProcess::new();
 #[cfg(loom)]
@@ -35,7 +35,7 @@ impl Claim {
     }
 
     /// Records that this thread will do nothing but wait until the claim is dropped.
-    pub fn enlist(&mut self) -> Result<(), Cycle> {
+    pub fn add_waiter(&mut self) -> Result<(), Cycle> {
         let waiter = this_thread();
         if self.waiters.contains(&waiter) {
             return Ok(());
@@ -53,8 +53,8 @@ impl Claim {
     }
 }
 
-/// The owner takes the edges out, not the waiters as they wake: by then it may be waiting for one
-/// of them, and would have been refused for a cycle that had already ended.
+/// The owner removes the edges, rather than each waiter as it wakes. Otherwise the owner could
+/// start to wait for a former waiter whose edge was still there, and be refused for a false cycle.
 impl Drop for Claim {
     fn drop(&mut self) {
         if !self.waiters.is_empty() {

@@ -192,7 +192,8 @@ impl<W: Work> State<W> {
         covered
     }
 
-    /// A piece that is already gone has had its failure reported or kept by whoever took it.
+    /// Removes finished pieces. If another thread has removed one first, it has dealt with the
+    /// failure.
     fn forget(&mut self, finished: &[(Mark, Result<(), W::Error>)]) {
         self.pieces.retain(|&(mark, _)| {
             let Ok(position) = finished.binary_search_by_key(&mark, |piece| piece.0) else {

@@ -100,7 +100,7 @@ impl<E: Clone> Lazy<E> {
             if runner.is_mine() {
                 return Ok(());
             }
-            runner.enlist().map_err(|Cycle| InitError::Cycle)?;
+            runner.add_waiter().map_err(|Cycle| InitError::Cycle)?;
             state = self.state.wait(state);
         }
         if self.is_open() {

@@ -26,7 +26,7 @@ const END_OF_STACK: c_int = 5;
 
 thread_local! {
     /// An address in the unwinder that last worked on this thread.
-    static AT_WORK: Cell<usize> = const { Cell::new(0) };
+    static ACTIVE_UNWINDER: Cell<usize> = const { Cell::new(0) };
 }
 
 // An unwinder calls this for each frame of ours that has something to clean up or to catch.
@@ -38,7 +38,7 @@ extern "C" fn note_caller(frame: &mut Frame) -> usize {
     }
     let exported = modules::with_one(frame.return_address, |module| module.function(MARKER));
     // `-static-libgcc` hides the unwinder, but the shared one can read its records.
-    AT_WORK.set(exported.flatten().or_else(gcc_unwinder).unwrap_or(0));
+    ACTIVE_UNWINDER.set(exported.flatten().or_else(gcc_unwinder).unwrap_or(0));
     rust_eh_personality as *const () as usize
 }
 
@@ -51,48 +51,49 @@ fn gcc_unwinder() -> Option<usize> {
 
     let in_gcc = |module: &Module| module.function(MARKER).filter(|_| module.answers_to(GCC));
     let find = || modules::with_all(|all| all.iter().find_map(in_gcc));
-    AT_WORK.set(find().or_else(|| {
+    ACTIVE_UNWINDER.set(find().or_else(|| {
         // SAFETY: that is `dlopen`'s type, and the name is a C string.
         unsafe {
             mem::transmute::<usize, Dlopen>(next::DLOPEN.address())(GCC.as_ptr(), libc::RTLD_NOW)
         };
         find()
     })?);
-    // It learns the registers' sizes on its first walk, and aborts if it is asked to set one before.
+    // libgcc sets up its table of register sizes on its first walk, and aborts if a register is set
+    // before that. So do an empty walk.
     // SAFETY: `stop` reads neither of its arguments.
-    unsafe { at_work::_Unwind_Backtrace(stop as *const () as usize, 0) };
-    Some(AT_WORK.get())
+    unsafe { active::_Unwind_Backtrace(stop as *const () as usize, 0) };
+    Some(ACTIVE_UNWINDER.get())
 }
 
 /// A panic of ours starts here. Any unwinder will do.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn _Unwind_RaiseException(exception: usize) -> c_int {
     let Some(unwinder) = loaded_function(MARKER).or_else(gcc_unwinder) else { return END_OF_STACK };
-    AT_WORK.set(unwinder);
+    ACTIVE_UNWINDER.set(unwinder);
     // SAFETY: the caller's own argument.
-    unsafe { at_work::_Unwind_RaiseException(exception) }
+    unsafe { active::_Unwind_RaiseException(exception) }
 }
 
 /// A backtrace is not worth loading a library for, so a process with no unwinder gets an empty one.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn _Unwind_Backtrace(visit: usize, argument: usize) -> c_int {
     let Some(unwinder) = loaded_function(MARKER) else { return END_OF_STACK };
-    let before = AT_WORK.replace(unwinder);
+    let before = ACTIVE_UNWINDER.replace(unwinder);
     // SAFETY: the caller's own arguments.
-    let status = unsafe { at_work::_Unwind_Backtrace(visit, argument) };
-    AT_WORK.set(before);
+    let status = unsafe { active::_Unwind_Backtrace(visit, argument) };
+    ACTIVE_UNWINDER.set(before);
     status
 }
 
-/// The function of the unwinder at work. `name` ends in a NUL.
+/// The function of the active unwinder. `name` ends in a NUL.
 fn address_of(name: &str) -> usize {
     let name = CStr::from_bytes_with_nul(name.as_bytes()).unwrap_or_default();
-    let address = modules::with_one(AT_WORK.get(), |module| module.function(name));
-    // With no unwinder there is no way on, and a panic would only come back here.
+    let address = modules::with_one(ACTIVE_UNWINDER.get(), |module| module.function(name));
+    // Without an unwinder we cannot continue, and a panic would only call this again.
     address.flatten().unwrap_or_else(|| process::abort())
 }
 
-/// Defines functions that pass their arguments on to their namesakes in the unwinder at work.
+/// Defines functions that pass their arguments on to the same function in the active unwinder.
 macro_rules! forward {
     (#[$attribute:meta] $($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {$(
         #[$attribute]
@@ -105,7 +106,7 @@ macro_rules! forward {
     )*};
 }
 
-mod at_work {
+mod active {
     use super::{address_of, c_int, mem};
 
     forward! {

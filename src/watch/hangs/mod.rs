@@ -1,8 +1,8 @@
 //! The watchdog: a call that outlasts `GPUSHIM_HANG_AFTER` becomes a report.
 //!
-//! A thread says which call it is in through [`during`]. Another thread looks at that now and then.
-//! Neither knows a vendor or an operating system: what can be found out about a stuck thread is
-//! the business of `stack`.
+//! Each thread records its current call through [`during`], and the watchdog's thread checks those
+//! records at intervals. Neither depends on a vendor or an operating system: `stack` finds out the
+//! details of a stuck thread.
 
 mod history;
 mod slots;

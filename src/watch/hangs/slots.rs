@@ -12,7 +12,7 @@ use std::{iter, ptr, thread};
 use gpushim_host::{contain, keep};
 
 const HISTORY: usize = 32;
-const NAP: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// Written by the thread that has taken it. Never freed, but taken again once that thread ends.
 #[repr(align(64))]
@@ -79,7 +79,7 @@ impl Slot {
     pub fn wait_until_released(&self) {
         contain(|| {
             while self.held.load(Acquire) {
-                thread::sleep(NAP);
+                thread::sleep(POLL_INTERVAL);
             }
         });
     }
@@ -98,7 +98,7 @@ pub struct ObservedCall {
 }
 
 impl ObservedCall {
-    /// The same for each sighting of this call, and for no other.
+    /// Identifies this call, however often it is observed.
     pub fn key(&self) -> (usize, usize) {
         (ptr::from_ref(self.slot).addr(), self.steps)
     }
@@ -112,12 +112,13 @@ impl ObservedCall {
         (1..HISTORY).map_while(|back| self.slot.read_name(self.steps.checked_sub(2 * back)?))
     }
 
-    /// Runs `inspect` if the call goes on. Should it return meanwhile, its thread waits for us.
+    /// Runs `inspect` if the call is still in flight. If it returns meanwhile, its thread waits
+    /// until `inspect` is done.
     pub fn while_thread_is_held<T>(&self, inspect: impl FnOnce() -> T) -> Option<T> {
         self.slot.held.store(true, SeqCst);
-        // A call cannot afford a fence. The nap stands in for it: a thread that did not see the
-        // flag had ended its call before, and that store has long reached us.
-        thread::sleep(NAP);
+        // A fence would slow every call, so this sleep takes its place. A thread that missed the
+        // flag had already ended its call, and after the sleep that store is visible here.
+        thread::sleep(POLL_INTERVAL);
         let findings = self.is_in_flight().then(|| contain(inspect)).flatten();
         self.slot.held.store(false, Release);
         findings

@@ -12,7 +12,8 @@ use gpushim_host::{contain, fork, system};
 use super::slots::{self, Slot};
 use super::watchdog;
 
-/// The slot of a thread that has none. It is for ever in a call, so one test finds both cases.
+/// Stands in for the slot of a thread that has none yet. It always looks busy, so that the hot
+/// path's one test rejects both such a thread and a nested call.
 static NO_SLOT: Slot = Slot::new(1);
 
 thread_local! {

@@ -20,7 +20,7 @@ const HUNG_STATUS: c_int = 86;
 /// How long a full pipe or a dead file server may put off the end that the user asked for.
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 
-static THREAD: Background = Background::new(c"gpushim-watch", watching);
+static THREAD: Background = Background::new(c"gpushim-watch", thread_main);
 static IS_SET_UP: AtomicBool = AtomicBool::new(false);
 
 struct Timed {
@@ -58,7 +58,7 @@ pub(super) fn start() {
     }
 }
 
-fn watching() {
+fn thread_main() {
     contain(|| limit().map(watch));
     THREAD.end();
 }
@@ -132,14 +132,14 @@ fn describe(stuck: &Timed, timings: &Timings) -> Option<Hang> {
 /// If the user wants a hang to end the process, it ends soon, whatever becomes of this thread.
 fn set_deadline() {
     static IS_SET: AtomicBool = AtomicBool::new(false);
-    fn ending_regardless() {
+    fn end_after_deadline() {
         thread::sleep(TIME_TO_REPORT);
         end()
     }
 
     let is_wanted = settings().on_hang != OnHang::Report && settings().mode != Mode::DryRun;
     if is_wanted && !IS_SET.swap(true, Relaxed) {
-        _ = signals::spawn_without_signals(c"gpushim-end", ending_regardless);
+        _ = signals::spawn_without_signals(c"gpushim-end", end_after_deadline);
     }
 }
 

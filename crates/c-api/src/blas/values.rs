@@ -44,7 +44,7 @@ pub(super) fn handle(owner: &'static ThreadDevice, stream: Stream, bytes: usize)
         }
         Ok(Value { pointer: Arg(handle), bytes, _owner: owner })
     };
-    gpu.at_device(owner.device, || gpu.beside_captures(create))
+    gpu.at_device(owner.device, || gpu.with_relaxed_capture(create))
 }
 
 impl Workspace {
@@ -54,7 +54,8 @@ impl Workspace {
     }
 }
 
-/// Runs `destroy` once the device is idle. The stream may be gone by now, so it cannot be asked.
+/// Runs `destroy` once the whole device is idle. The stream may have been destroyed, so we cannot
+/// wait for it alone.
 fn when_idle(owner: &ThreadDevice, what: &str, destroy: impl FnOnce() -> Result) {
     let gpu = owner.gpu;
     let destroyed = gpu.at_device(owner.device, || {

@@ -72,16 +72,17 @@ impl gpushim_runtime {
         Ok(self.memory()?.places.current_device().unwrap_or(0))
     }
 
-    /// Runs `work` on `device`, and comes back.
+    /// Runs `work` with `device` current, and then restores the current device.
     pub(crate) fn at_device<T>(
         &self,
         device: c_int,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        self.came_back(self.memory()?.places.at_device(Some(device), work))
+        self.after_device_switch(self.memory()?.places.at_device(Some(device), work))
     }
 
-    /// Runs `work` where `stream` is, unless that is capturing a graph, and comes back.
+    /// Runs `work` with `stream`'s device current, and then restores the current device. Fails if
+    /// the stream is capturing a graph.
     pub(crate) fn at_stream<T>(
         &self,
         stream: Stream,
@@ -93,7 +94,7 @@ impl gpushim_runtime {
                 let why = "the stream is capturing a graph, so its work has not been committed";
                 return Err(Error::new(GPUSHIM_ERROR_CAPTURING, why));
             }
-            self.came_back(memory.places.at_stream(stream, work))
+            self.after_device_switch(memory.places.at_stream(stream, work))
         };
         // The driver has no default stream until the thread has a context.
         if stream.is_default() && memory.places.current_device().is_err() {
@@ -102,13 +103,13 @@ impl gpushim_runtime {
         there()
     }
 
-    fn came_back<T>(&self, trip: Outcome<(Result<T>, Outcome)>) -> Result<T> {
-        let (result, back) = self.check("choosing the device", trip)?;
+    fn after_device_switch<T>(&self, outcome: Outcome<(Result<T>, Outcome)>) -> Result<T> {
+        let (result, back) = self.check("choosing the device", outcome)?;
         self.check("going back to the current device", back).and(result)
     }
 
     /// Makes a call that would otherwise ruin the graph that any thread is capturing.
-    pub(crate) fn beside_captures<T>(&self, call: impl FnOnce() -> T) -> T {
+    pub(crate) fn with_relaxed_capture<T>(&self, call: impl FnOnce() -> T) -> T {
         let mut mode = RELAXED_CAPTURE;
         // SAFETY: it swaps this thread's mode with `mode`.
         let mut exchange = || check(unsafe { (self.calls.exchange_capture_mode)(&mut mode) });

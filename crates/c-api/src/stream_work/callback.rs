@@ -27,7 +27,7 @@ impl Callback {
         // After a failure this stays, since HIP may have queued the callback all the same.
         let lent = Arc::into_raw(outcome.clone()).cast_mut().cast();
         // SAFETY: `reached` is a `hipStreamCallback_t`, in a library that is never unloaded.
-        let status = gpu.beside_captures(|| unsafe { add(stream, reached as _, lent, 0) });
+        let status = gpu.with_relaxed_capture(|| unsafe { add(stream, reached as _, lent, 0) });
         gpu.check("marking the stream", check(status)).map(|()| Self(outcome))
     }
 }

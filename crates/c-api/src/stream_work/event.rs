@@ -42,7 +42,7 @@ impl Work for Event {
     fn poll(&self) -> Poll<Result> {
         // SAFETY: the event is alive.
         let query = || unsafe { (self.calls.query)(self.handle.0) };
-        match self.gpu.beside_captures(query) {
+        match self.gpu.with_relaxed_capture(query) {
             NOT_READY => {
                 self.gpu.forget(NOT_READY);
                 Poll::Pending
@@ -54,7 +54,7 @@ impl Work for Event {
     fn wait(&self) -> Result {
         // SAFETY: the event is alive.
         let wait = || unsafe { (self.calls.synchronize)(self.handle.0) };
-        self.gpu.check("running the work", check(self.gpu.beside_captures(wait)))
+        self.gpu.check("running the work", check(self.gpu.with_relaxed_capture(wait)))
     }
 }
 

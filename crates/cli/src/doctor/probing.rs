@@ -57,8 +57,8 @@ fn both_ways(runtime: &Runtime, survey: &Survey, limit: Duration) -> Result<Prob
     })
 }
 
-/// The probe's fat binary is hollow. It goes only to the releases that need one to show their
-/// fault, which are also known not to look inside.
+/// The probe's fat binary names architectures but holds no code. It is given only to the releases
+/// that need one to show their fault, which are known not to read the code.
 fn code(runtime: &Runtime, survey: &Survey) -> Vec<Isa> {
     let shows_fault = Fix::HipMixedArch.is_faulty(runtime.release);
     let Some(hip) = runtime.release.version.filter(|_| shows_fault) else { return Vec::new() };

@@ -49,7 +49,8 @@ pub fn starting<T: Default>(
                 index += 1;
                 None::<()>
             });
-            // Otherwise they are another thread's, which may still be relocating them.
+            // If the starting module is not among them, another thread loaded them, and may still
+            // be relocating them.
             if let Some((examined, starting)) = found {
                 REPORTED.store(counts.added, Relaxed);
                 LATEST_LOAD.store(first, Relaxed);
@@ -79,39 +80,40 @@ pub(super) fn came_with_program(name: *const c_char) -> bool {
     unsafe { next::is_among_first(AT_FIRST_REPORT.load(Relaxed), name) }
 }
 
-/// Has all the modules reported again when the next one starts.
+/// Makes the next module's start report every module as new.
 pub fn report_again() {
     REPORTED.store(0, Relaxed);
 }
 
 /// The modules, while the list lock is held.
 enum List<'a> {
-    Loaders,
-    Ours(&'a [Listed<'a>]),
+    /// The loader's own list.
+    Live,
+    Copied(&'a [Listed<'a>]),
 }
 
 impl List<'_> {
     fn with<T>(work: impl FnOnce(Counts, List) -> T) -> T {
         if !list_copy::exists() {
-            return list::locked(|counts| work(counts, List::Loaders));
+            return list::locked(|counts| work(counts, List::Live));
         }
         // SAFETY: the lock is held until `work` is done.
-        list::frozen(|counts| work(counts, List::Ours(&unsafe { list_copy::current(counts) })))
+        list::frozen(|counts| work(counts, List::Copied(&unsafe { list_copy::current(counts) })))
     }
 
     fn len(&self) -> usize {
         match self {
             // SAFETY: we hold the list lock.
-            List::Loaders => unsafe { next::count_modules() },
-            List::Ours(modules) => modules.len(),
+            List::Live => unsafe { next::count_modules() },
+            List::Copied(modules) => modules.len(),
         }
     }
 
     fn find_map<T>(&self, first: usize, mut visit: impl FnMut(Listed) -> Option<T>) -> Option<T> {
         match self {
             // SAFETY: we hold the list lock.
-            List::Loaders => list::find_map(first, |info| visit(unsafe { Listed::new(info) })),
-            List::Ours(modules) => modules.iter().skip(first).copied().find_map(visit),
+            List::Live => list::find_map(first, |info| visit(unsafe { Listed::new(info) })),
+            List::Copied(modules) => modules.iter().skip(first).copied().find_map(visit),
         }
     }
 }

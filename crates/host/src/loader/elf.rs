@@ -110,7 +110,7 @@ pub struct Relocation {
 #[derive(Clone, Copy, Default)]
 pub struct Dynamic<'a> {
     base: usize,
-    /// What the loader has yet to add to the tags that it relocates elsewhere.
+    /// The bias that we must add to table addresses, where the loader has not relocated the tags.
     missing_bias: usize,
     tags: usize,
     strings: usize,

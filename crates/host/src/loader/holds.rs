@@ -1,7 +1,7 @@
 //! Keeps a library loaded for as long as a module that we have bound to it.
 //!
-//! The loader does that for a module which uses a library without linking it. It bound these
-//! references to us, so it does not know of them.
+//! The loader normally does that for a module which uses a library without linking it. But it
+//! resolved these imports to our exports, so it does not know that the module uses the library.
 //!
 //! Nothing here takes the loader's list lock, which a plain `dlsym` or `dlclose` does not need.
 
@@ -21,13 +21,14 @@ struct Hold {
     /// The library's name, as the loader has it.
     name: CString,
     state: State,
-    /// Where each of its users begins. The number tells apart two that have been at one address.
+    /// The start address of each module that uses it. The serial number tells apart two modules
+    /// that were loaded at the same address, one after the other.
     users: BTreeMap<usize, u64>,
 }
 
 enum State {
-    /// The library lies there, and has yet to start. To open it now would run its constructors
-    /// before those of the libraries that it needs.
+    /// The library is mapped at these addresses, and its constructors have not run. Opening it now
+    /// would run them before those of the libraries that it needs.
     AwaitsStart(Range<usize>),
     Wanted,
     /// Our handle.
@@ -38,7 +39,8 @@ static HOLDS: Shared<Vec<Hold>> = Shared::new(Vec::new());
 static ANY: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// During a `dlclose` the loader may have condemned a library already, whoever opens it.
+    /// During a `dlclose` the loader may already have decided to unload a library, and opening it
+    /// again would not prevent that.
     static IS_CLOSING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -55,7 +57,7 @@ pub fn add(user: &Module, library: &Module, has_started: bool) {
 pub fn add_by_address(user: usize, library: usize) {
     if let (Some(user), Some(library)) = (module_at(user), module_at(library))
         && user.dli_fbase != library.dli_fbase
-        // Such a one stays anyway, and may have yet to start.
+        // A library that came with the program is never unloaded, and may not have started yet.
         && !arrivals::came_with_program(library.dli_fname)
     {
         // SAFETY: the loader keeps that name, and a look-up has just found the library.
@@ -73,7 +75,8 @@ pub fn module_starting(address: usize) {
     }
 }
 
-/// The next `dlclose`, after which the same libraries are left as would be without us.
+/// Calls the real `dlclose`, and then releases each library that only unloaded modules used. That
+/// leaves the same libraries loaded as without us.
 ///
 /// # Safety
 /// As for libc's.

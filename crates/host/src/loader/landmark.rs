@@ -13,12 +13,14 @@ use crate::SavedErrno;
 pub struct Landmark(Vec<(usize, u32)>);
 
 impl Landmark {
-    /// That of the module that holds `address`. Code in no module is taken to stay.
+    /// The landmark of the module that holds `address`. Code outside any module counts as always
+    /// loaded.
     pub fn at(address: usize) -> Self {
         modules::with_one(address, Self::of).unwrap_or_default()
     }
 
-    /// The ends of its notes, one of which is usually its build's id, and about its file's size.
+    /// Takes the last word of each note segment, one of which usually ends in the build id, and the
+    /// offset of the section headers, which varies with the file's size.
     pub fn of(module: &Module) -> Self {
         let notes = module.segments(libc::PT_NOTE).map(|(at, _)| at.end.wrapping_sub(4));
         let size = module.extent().start + offset_of!(Elf64_Ehdr, e_shoff);
@@ -35,14 +37,16 @@ impl Landmark {
     pub fn is_there(&self) -> bool {
         let _errno = SavedErrno::now();
         self.0.iter().all(|&(address, word)| {
-            // Moving no waiter from one futex to another is a comparison that cannot crash.
+            // A requeue of zero waiters only compares the word at `address`. If that is unmapped,
+            // it fails where a plain read would crash.
             let (operation, none) = (FUTEX_CMP_REQUEUE | FUTEX_PRIVATE_FLAG, 0_usize);
             let elsewhere = ptr::from_ref(&word);
             // SAFETY: the kernel checks the address, and changes nothing.
             let status = unsafe {
                 libc::syscall(libc::SYS_futex, address, operation, none, none, elsewhere, word)
             };
-            // A sandbox may refuse the question, and modules seldom go.
+            // A sandbox may refuse the system call. Then assume that the module is still loaded, as
+            // most are.
             let error = (status != 0).then(io::Error::last_os_error).and_then(|e| e.raw_os_error());
             !matches!(error, Some(libc::EAGAIN | libc::EFAULT))
         })

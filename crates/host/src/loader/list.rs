@@ -54,7 +54,8 @@ pub struct Counts {
     pub removed: u64,
 }
 
-/// Runs `work` under the list lock. It allocates nothing, and does not hold a fork back.
+/// Runs `work` under the list lock. Unlike [`frozen`], it does not postpone a fork, and allocates
+/// nothing.
 pub(super) fn locked<T>(work: impl FnOnce(Counts) -> T) -> T {
     let mut work = Some(work);
     let once = |info: &dl_phdr_info| {

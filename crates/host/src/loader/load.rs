@@ -20,8 +20,9 @@ thread_local! {
     static OPENED_PLAINLY: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
-/// Notes a `dlopen`. With `RTLD_DEEPBIND` the local scope is searched first. A load that we were not
-/// told of may be such a one: `dlmopen` and a deep-bound library's own `dlopen` pass us by.
+/// Notes a `dlopen`, because `RTLD_DEEPBIND` makes the loader search the local scope first. A load
+/// that was not noted may be deep-bound too: we see neither `dlmopen` nor a deep-bound library's
+/// own `dlopen`.
 ///
 /// # Safety
 /// `name` is null or a C string.
@@ -36,7 +37,7 @@ pub unsafe fn note_opening(name: *const c_char, flags: c_int) {
     OPENED_PLAINLY.set(name.map(fingerprint));
 }
 
-/// Whether some library's `dlopen` and `dlclose` may be passing us by.
+/// Whether any library is deep-bound, so that its `dlopen` and `dlclose` may bypass our hooks.
 pub fn any_deep_binding() -> bool {
     ANY_DEEP_BINDING.load(Relaxed)
 }
@@ -55,8 +56,8 @@ pub struct Load<'m, 'a> {
     local: Vec<Module<'a>>,
     /// False for an earlier load, which we did not see start.
     is_starting: bool,
-    /// Whether a name for which we find no definition surely has none, and no module has yet been
-    /// told otherwise.
+    /// Whether our search is complete: if it finds no definition of a name, there is none, and no
+    /// module of this load has yet acted on a different answer.
     pub is_certain: bool,
 }
 
@@ -187,7 +188,8 @@ impl<'a> Load<'_, 'a> {
 fn first_in<'a>(scope: &[Module<'a>], name: &CStr, version: Option<&CStr>) -> Option<Found<'a>> {
     scope.iter().find_map(|&module| {
         let definition = module.dynamic.matching(name, version)?;
-        // That is us, or a second copy, which behind our hook could not tell who called.
+        // Skip ourselves and any second copy of gpushim. Called from our hook, a copy could not
+        // tell who the real caller is.
         (!module.is_a_shim()).then_some(Found { module, definition, can_be_unloaded: true })
     })
 }

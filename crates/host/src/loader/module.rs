@@ -25,7 +25,7 @@ unsafe impl Send for Listed<'_> {}
 // SAFETY: as above.
 unsafe impl Sync for Listed<'_> {}
 
-/// By address alone, so that one side may be of a module that has gone.
+/// Compares only addresses, so either side may be a module that has been unloaded.
 impl PartialEq for Listed<'_> {
     fn eq(&self, other: &Self) -> bool {
         (self.base, self.name, self.headers) == (other.base, other.name, other.headers)
@@ -50,15 +50,16 @@ impl<'a> Listed<'a> {
         Module { listed: self, dynamic: dynamic.unwrap_or_default() }
     }
 
-    /// The extent will not do. The kernel leaves the gaps between the loader's own segments free,
-    /// and in older builds one is wide enough for other libraries to land in.
+    /// Whether one of its segments holds `address`. Testing the extent would be wrong: the kernel
+    /// leaves the gaps between the loader's own segments free, and in older builds other libraries
+    /// fit there.
     pub fn holds(self, address: usize) -> bool {
         // The first segment is the lowest, and rules out half of all modules at once.
         let mut from_below = self.segments(libc::PT_LOAD).take_while(|(at, _)| at.start <= address);
         from_below.any(|(at, _)| address < at.end)
     }
 
-    /// Whether it is one that every process has under us, and that has nothing to do with GPUs.
+    /// Whether it is part of glibc, or the vDSO. Every process has those, and they use no GPU.
     pub fn is_glibcs(self) -> bool {
         let name = self.name().to_bytes();
         name.ends_with(b"/libc.so.6")

@@ -131,8 +131,8 @@ unsafe fn look_up(dlsym: &Next, handle: *mut c_void, name: &CStr) -> Option<usiz
     (address != 0).then_some(address)
 }
 
-/// What `accept` makes of the first definition of `name` in the global scope after us, or if it
-/// refuses that, of the first with `version`. Clears a pending `dlerror`.
+/// Passes `accept` the first definition of `name` in the global scope after us. If it returns
+/// `None`, tries the first definition that has `version`. Clears a pending `dlerror`.
 ///
 /// `dlvsym` alone would pass by a definition with no version, which suits any reference.
 pub fn in_global_scope<T>(

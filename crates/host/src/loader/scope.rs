@@ -8,7 +8,7 @@ use super::modules::{self, Module};
 use super::needs::Needs;
 use super::next;
 
-/// Everyone, as an audience.
+/// The `callers` of a binding that holds for every caller.
 pub const ALL_CALLERS: Range<usize> = 0..usize::MAX;
 
 /// Where a reference leads.
@@ -21,14 +21,14 @@ pub struct Binding {
 /// The definition of `name` that the module holding `caller` would have bound to.
 ///
 /// `marker` is a function that only the vendor's library defines. A module in front of us that
-/// lacks it is an interposer, which has had its turn.
+/// lacks it is an interposer, and is skipped because the call has already passed through it.
 pub fn bind(name: &CStr, marker: &CStr, caller: usize) -> Option<Binding> {
-    let Search { mut binding, rivals, version } =
+    let Search { mut binding, if_global, version } =
         modules::with_list(|modules| search(Needs(modules), name, marker, caller))?;
     // The last resort, as it waits for the loader's lock and clears a pending `dlerror`.
-    if !rivals.is_empty() {
-        let if_rival = |found| rivals.contains(&found).then_some(found);
-        let global = next::in_global_scope(name, version.as_deref(), if_rival);
+    if !if_global.is_empty() {
+        let if_listed = |found| if_global.contains(&found).then_some(found);
+        let global = next::in_global_scope(name, version.as_deref(), if_listed);
         binding.address = global.unwrap_or(binding.address);
     }
     Some(binding)
@@ -68,8 +68,8 @@ pub fn is_interposer_in_front(address: usize, marker: &CStr) -> bool {
 
 struct Search {
     binding: Binding,
-    /// Definitions that win instead if they are in the global scope.
-    rivals: Vec<usize>,
+    /// Other definitions, which take precedence if they are in the global scope.
+    if_global: Vec<usize>,
     version: Option<CString>,
 }
 
@@ -84,7 +84,7 @@ fn search(needs: Needs, name: &CStr, marker: &CStr, caller: usize) -> Option<Sea
     let first = candidates.first()?;
     let settled = |address, audience| {
         let binding = Binding { address, audience };
-        Some(Search { binding, rivals: Vec::new(), version: None })
+        Some(Search { binding, if_global: Vec::new(), version: None })
     };
     if candidates.len() == 1 {
         return settled(first.address, ALL_CALLERS);
@@ -114,11 +114,15 @@ fn search(needs: Needs, name: &CStr, marker: &CStr, caller: usize) -> Option<Sea
     let local = needs.local_scope(caller);
     let own = local.iter().find_map(|&module| candidates.iter().find(|c| c.module == module));
     // A module keeps its own runtime when another is made global after it was loaded.
-    let in_time =
+    let is_earlier =
         |c: &&Candidate| own.is_none_or(|own| c.module < local[0] && c.module != own.module);
     Some(Search {
         binding: Binding { address: own.unwrap_or(&candidates[0]).address, audience },
-        rivals: candidates.iter().filter(in_time).map(|rival| rival.address).collect(),
+        if_global: candidates
+            .iter()
+            .filter(is_earlier)
+            .map(|candidate| candidate.address)
+            .collect(),
         version: version.map(CStr::to_owned),
     })
 }

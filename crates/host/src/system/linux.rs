@@ -10,8 +10,8 @@ pub use libc::__errno_location as errno_location;
 
 pub const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
-/// Signals that cannot wait: a fault that is blocked kills the process, and Boehm's collector stops
-/// every thread with the last.
+/// Signals that we never block. A blocked fault kills the process, and Boehm's garbage collector
+/// needs SIGPWR to stop every thread.
 pub const URGENT_SIGNALS: &[c_int] = &[
     libc::SIGBUS,
     libc::SIGFPE,

@@ -1,4 +1,4 @@
-//! What we need of the C library, and find under another name on each system.
+//! The C library functions that differ between Linux and macOS, under one set of names.
 
 #[cfg(target_os = "linux")]
 mod linux;

@@ -1,6 +1,7 @@
 //! Turns `GPUSHIM_DEVICES` and `GPUSHIM_DEVICE_ORDER` into the vendors' own variables.
 //!
-//! Only there do the runtime, a framework's own count and child processes all look.
+//! Those are the only settings that the runtime, a framework's own GPU count and child processes
+//! all read.
 
 use std::cmp::Reverse;
 
@@ -15,7 +16,7 @@ use crate::{Version, amd, nvidia};
 /// An empty mask would do on most releases, but HIP 5.2 takes it for no mask at all.
 const NO_GPU: &str = "-1";
 
-/// What the device settings come to.
+/// The result of applying the device settings.
 #[derive(Debug, Default)]
 pub struct Selection {
     /// The changes to the vendors' variables.
@@ -135,7 +136,8 @@ fn choose(request: &Request, listing: &Listing) -> Result<Choice, Refusal> {
     let by_bus = match listing.certainty {
         Certainty::Exact => true,
         Certainty::Mig => return Err(Refusal::Mig),
-        // Picking from a list of numbers need not know what they stand for. All are discrete.
+        // Picking by number from an existing mask works without knowing which GPU each number is.
+        // `discrete` needs no such knowledge either, since all these GPUs are discrete.
         _ if keeps_order && !names => false,
         Certainty::Unordered if !keeps_order || !counts => true,
         _ => return Err(Refusal::UnknownOrder),

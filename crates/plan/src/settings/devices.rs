@@ -80,7 +80,7 @@ impl Value for Devices {
             .to_owned()
     }
 
-    fn take_in(&mut self, text: &OsStr) -> Option<()> {
+    fn set_from(&mut self, text: &OsStr) -> Option<()> {
         let parsed = Self::parse(text);
         let understood = parsed.is_some().then_some(());
         *self = parsed.unwrap_or_else(|| Self::NotUnderstood(text.to_string_lossy().into_owned()));

@@ -57,7 +57,7 @@ macro_rules! settings {
             flag: $flag,
             help: concat!($($help),+).trim_ascii(),
             choices: <$type>::choices,
-            set: |settings, text| settings.$field.take_in(text),
+            set: |settings, text| settings.$field.set_from(text),
         }),*];
     };
 }

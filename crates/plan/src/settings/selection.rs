@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use super::value::{Value, spells, tidy, yes_or_no};
 use crate::Fix;
 
-/// What the user wants of one fix. Of two wishes for the same fix, the later variant wins.
+/// What the user wants of one fix. If a fix is named twice, the later variant wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Choice {
     /// It applies where its match holds.

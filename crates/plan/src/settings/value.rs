@@ -11,7 +11,7 @@ pub(super) trait Value: Sized {
     fn choices() -> String;
 
     /// Becomes what `text` says, if that is understood.
-    fn take_in(&mut self, text: &OsStr) -> Option<()> {
+    fn set_from(&mut self, text: &OsStr) -> Option<()> {
         Self::parse(text).map(|value| *self = value)
     }
 

@@ -1,7 +1,7 @@
 //! A hash table from keys to pointers that can be read while it is being changed.
 //!
-//! Writers must take turns. To a reader that has the turn, the table is exact. Any other may miss,
-//! or get a pointer that was once inserted under some key, and must check what it got.
+//! Writers must hold a lock. A reader that holds it too gets exact answers. Any other reader may
+//! miss an entry, or get a pointer that belongs to another key, and must check what it got.
 
 use std::ptr::{self, NonNull};
 

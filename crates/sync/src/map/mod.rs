@@ -68,7 +68,7 @@ impl<F: Factory> Map<F> {
         let shared = self.0.clone();
         let mut state = shared.state.lock();
         while let Some(creation) = state.creation_of(key) {
-            creation.claim.enlist().map_err(|Cycle| AcquireError::Cycle)?;
+            creation.claim.add_waiter().map_err(|Cycle| AcquireError::Cycle)?;
             state = shared.state.wait(state);
         }
         if state.freed {
