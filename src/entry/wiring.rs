@@ -101,7 +101,7 @@ fn open_front_door() {
 }
 
 fn is_runtime(address: usize, api: Api) -> Option<bool> {
-    let known = Runtime::known(api, address).map(Runtime::has_marker);
+    let known = Runtime::known(api, address).map(|runtime| runtime.has_marker());
     known.or_else(|| modules::with_one(address, |module| module.function(api.marker()).is_some()))
 }
 

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use gpushim_abi::types::{Opaque, Status, Stream};
 use gpushim_abi::{Api, signatures as api};
 
-use super::Runtime;
+use super::library::Library;
 
 /// Each is `None` in a release that lacks it.
 pub struct HipQueries {
@@ -18,7 +18,7 @@ pub struct HipQueries {
 }
 
 impl HipQueries {
-    pub fn of(runtime: &Runtime) -> Option<Box<Self>> {
+    pub fn of(runtime: &Library) -> Option<Box<Self>> {
         let find = || Self {
             memory_info: runtime.function(api::hipMemGetInfo),
             stream_id: runtime.function(api::hipStreamGetId),

@@ -6,14 +6,18 @@
 mod call;
 mod hip;
 mod layer;
+mod library;
 pub mod live_blocks;
 mod memory;
+mod outcome;
 mod places;
 mod route;
 mod runtime;
 
 pub use call::Call;
 pub use layer::{Handler, Layer, Next, Stage};
-pub use memory::{Memory, Outcome, check};
+pub use library::{Library, cast};
+pub use memory::Memory;
+pub use outcome::{Outcome, check};
 pub use route::Route;
-pub use runtime::{Runtime, cast, set_door};
+pub use runtime::{Runtime, set_door};

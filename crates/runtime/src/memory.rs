@@ -1,29 +1,16 @@
 //! Plain allocation, in the same terms for the CUDA runtime, the CUDA driver and HIP.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::{mem, ptr};
+use std::mem;
 
 use gpushim_abi::constants::{NOT_CAPTURING, RELAXED_CAPTURE, SUCCESS};
 use gpushim_abi::types::{Opaque, Status, Stream};
 use gpushim_abi::{Api, Function, signatures as api};
 
-use super::Runtime;
 use super::hip::HipQueries;
-use super::places::{Place, Places, ask};
-use gpushim_host::{contain, fork};
-
-/// `Err` holds the vendor's status.
-pub type Outcome<T = ()> = Result<T, Status>;
-
-#[inline(always)]
-pub fn check(status: Status) -> Outcome {
-    #[cold]
-    fn failed(status: Status) -> Outcome {
-        Err(status)
-    }
-    if status == SUCCESS { Ok(()) } else { failed(status) }
-}
+use super::library::Library;
+use super::outcome::{Outcome, ask, check};
+use super::places::{Place, Places};
 
 type Allocate = unsafe extern "C-unwind" fn(*mut usize, usize) -> Status;
 type Free = unsafe extern "C-unwind" fn(usize) -> Status;
@@ -38,41 +25,20 @@ pub struct Memory {
     exchange_capture_mode: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
     /// The current and the default pool. Old releases have neither.
     pools: Option<(PoolOf, PoolOf)>,
-    /// Taking and peeking. The driver keeps no last error.
+    /// GetLastError and PeekAtLastError. The driver keeps no last error.
     last_error: Option<(LastError, LastError)>,
     pub places: Places,
     pub hip: Option<Box<HipQueries>>,
 }
 
-impl Runtime {
-    /// `None` if it lacks a function that we need. The first call may start the runtime.
-    #[inline(always)]
-    pub fn memory(&'static self) -> Option<&'static Memory> {
-        // SAFETY: it is null, or points into our own cell, which never changes once it is set.
-        unsafe { self.usable_memory.load(Acquire).as_ref() }.or_else(|| self.find_memory())
-    }
-
-    #[cold]
-    fn find_memory(&'static self) -> Option<&'static Memory> {
-        if let Some(known) = self.memory.get() {
-            return known.as_ref();
-        }
-        // The CUDA runtime loads the driver on first use, and we are about to look for it.
-        if let Some(Some(current)) = contain(|| self.function(api::cudaGetDevice)) {
-            // SAFETY: it only stores a number. If it fails, so will the program's call.
-            let _ = ask(|device| unsafe { current(device) });
-        }
-        // Outside the cell, because finding a function may ask the loader.
-        let found = contain(|| Memory::of(self)).flatten();
-        let memory = fork::postponed(|| self.memory.get_or_init(|| found)).as_ref()?;
-        self.usable_memory.store(ptr::from_ref(memory).cast_mut(), Release);
-        Some(memory)
-    }
-}
-
 impl Memory {
-    fn of(runtime: &'static Runtime) -> Option<Self> {
-        /// The function that plays a part in this runtime's API.
+    /// `door` gives the address at which to call the allocator. `driver` is as for [`Places::of`].
+    pub(super) fn of(
+        runtime: &Library,
+        door: impl Fn(Function) -> Option<usize>,
+        driver: impl FnOnce() -> Option<&'static Library>,
+    ) -> Option<Self> {
+        /// Whichever of the three equivalent functions this runtime's API has.
         macro_rules! function {
             ($runtime:ident, $driver:ident, $hip:ident) => {
                 runtime.function(match runtime.api() {
@@ -89,7 +55,7 @@ impl Memory {
             Api::Hip => (Function::hipMalloc, Function::hipFree),
             Api::Miopen => return None,
         };
-        let (allocate, free) = (runtime.front_door(allocate)?, runtime.front_door(free)?);
+        let (allocate, free) = (door(allocate)?, door(free)?);
         let errors = |take, peek| runtime.function(take).zip(runtime.function(peek));
         Some(Self {
             // SAFETY: each role fixes these parameters, and a device pointer is a word.
@@ -120,12 +86,13 @@ impl Memory {
             ),
             last_error: errors(api::cudaGetLastError, api::cudaPeekAtLastError)
                 .or_else(|| errors(api::hipGetLastError, api::hipPeekAtLastError)),
-            places: Places::of(runtime)?,
+            places: Places::of(runtime, driver)?,
             hip: HipQueries::of(runtime),
         })
     }
 
-    /// Allocates on `stream`'s device, which must not be capturing. `Err` if it came to no attempt.
+    /// Allocates on `stream`'s device. The stream must not be capturing. `Ok` holds the allocator's
+    /// status, and `Err` that of an earlier step, which kept us from calling it.
     ///
     /// # Safety
     /// `block` is valid for the vendor's allocator.
@@ -159,14 +126,14 @@ impl Memory {
     unsafe fn allocate_at(&self, there: Place, block: *mut usize, size: usize) -> Outcome<Status> {
         // SAFETY: the caller's promise.
         let allocate = || self.beside_captures(|| unsafe { (self.allocate)(block, size) });
-        let (attempt, back) = self.places.at(there, allocate)?;
-        let Err(stranded) = back else { return attempt };
+        let (attempt, restored) = self.places.at(there, allocate)?;
+        let Err(not_restored) = restored else { return attempt };
         // The program has to hear that its thread is on another device, so the allocation fails.
         if attempt == Ok(SUCCESS) {
             // SAFETY: the vendor has just stored a block there, which nobody else has seen.
             let _ = unsafe { self.free_after(None, block.replace(0)) };
         }
-        Ok(stranded)
+        Ok(not_restored)
     }
 
     /// Frees `block` once `stream`, which must not be capturing, has finished its earlier work. On
@@ -204,8 +171,8 @@ impl Memory {
 
     /// The number of `stream`'s device. The stream must not be capturing.
     pub fn device_of(&self, stream: Stream) -> Outcome<c_int> {
-        let (device, back) = self.places.at_stream(stream, || self.places.current_device())?;
-        back.and(device)
+        let (device, restored) = self.places.at_stream(stream, || self.places.current_device())?;
+        restored.and(device)
     }
 
     /// `device`'s current pool and its default one.
@@ -216,7 +183,7 @@ impl Memory {
         Some((pool(current)? as usize, pool(default)? as usize))
     }
 
-    /// Discards the error of a call that the program did not make, or that we have made good.
+    /// Discards the error of a call that the program did not make, or that we have recovered from.
     #[cold]
     pub fn forget_error(&self) {
         // SAFETY: it takes no argument.

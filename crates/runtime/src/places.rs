@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::mem::MaybeUninit;
 
 use gpushim_abi::types::{Opaque, Status, Stream};
 use gpushim_abi::{Api, signatures as api};
 
-use super::{Outcome, Runtime, check};
+use super::library::Library;
+use super::outcome::{Outcome, ask, check};
 use gpushim_host::fork::Shared;
 
 /// A device's number or a context's handle.
@@ -36,17 +36,8 @@ pub enum Places {
     Contexts(Contexts),
 }
 
-/// What `query` stores through its pointer.
-#[inline(always)]
-pub(super) fn ask<T>(query: impl FnOnce(*mut T) -> Status) -> Outcome<T> {
-    let mut answer = MaybeUninit::uninit();
-    check(query(answer.as_mut_ptr()))?;
-    // SAFETY: a query that succeeds has stored its answer.
-    Ok(unsafe { answer.assume_init() })
-}
-
 impl Contexts {
-    fn of(driver: &Runtime) -> Option<Self> {
+    fn of(driver: &Library) -> Option<Self> {
         Some(Self {
             current: driver.function(api::cuCtxGetCurrent)?,
             select: driver.function(api::cuCtxSetCurrent)?,
@@ -73,7 +64,11 @@ impl Contexts {
 }
 
 impl Places {
-    pub fn of(runtime: &Runtime) -> Option<Self> {
+    /// `driver` finds the driver under a CUDA runtime.
+    pub fn of(
+        runtime: &Library,
+        driver: impl FnOnce() -> Option<&'static Library>,
+    ) -> Option<Self> {
         let devices = |current, select, of_stream| {
             Some(Self::Devices(Devices {
                 current: runtime.function(current)?,
@@ -87,11 +82,9 @@ impl Places {
             Api::CudaDriver => Contexts::of(runtime).map(Self::Contexts),
             // The runtime works in the driver's current context. Going by that needs no CUDA 12.8,
             // and keeps a context of the program's own, which `cudaSetDevice` would replace.
-            Api::CudaRuntime => Runtime::reached_from(Api::CudaDriver, runtime.extent.start)
-                .and_then(Self::of)
-                .or_else(|| {
-                    devices(api::cudaGetDevice, api::cudaSetDevice, api::cudaStreamGetDevice)
-                }),
+            Api::CudaRuntime => driver().and_then(Contexts::of).map(Self::Contexts).or_else(|| {
+                devices(api::cudaGetDevice, api::cudaSetDevice, api::cudaStreamGetDevice)
+            }),
         }
     }
 
@@ -117,7 +110,7 @@ impl Places {
         }
     }
 
-    /// Runs `work` where `stream` is, and comes back.
+    /// Runs `work` where `stream` is, and then restores the current place.
     pub fn at_stream<T>(&self, stream: Stream, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
         match self.away(stream)? {
             Some(there) => self.at(there, work),
@@ -125,7 +118,7 @@ impl Places {
         }
     }
 
-    /// Runs `work` on `device`, or on the current one, and comes back.
+    /// Runs `work` on `device`, or on the current one, and then restores the current place.
     pub fn at_device<T>(
         &self,
         device: Option<c_int>,
@@ -151,7 +144,7 @@ impl Places {
         ask(|device| unsafe { query(device) })
     }
 
-    /// `Err` if `work` did not run. Otherwise its result, and whether we got back.
+    /// `Err` if `work` did not run. Otherwise its result, and whether the current place was restored.
     pub(super) fn at<T>(&self, there: Place, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
         let here = self.current()?;
         if here != there {

@@ -1,0 +1,112 @@
+//! What one loaded copy of a vendor's library is, and where its functions are.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{fs, mem};
+
+use gpushim_abi::{Api, Function, Signature};
+use gpushim_host::loader::Landmark;
+use gpushim_host::loader::modules::{self, Module};
+use gpushim_plan::{Release, Version, version_in_name};
+
+pub struct Library {
+    pub release: Release,
+    /// With links resolved.
+    pub path: PathBuf,
+    /// As exactly as can be told without starting it.
+    pub version: Option<String>,
+    pub extent: Range<usize>,
+    /// As the loader has it.
+    opened_as: PathBuf,
+    /// Those of our tables that it defines, so that a hook need not ask the loader for one.
+    functions: Box<[(Function, usize)]>,
+    has_marker: bool,
+    pub(super) landmark: Landmark,
+    pub(super) loaded: AtomicBool,
+}
+
+impl Library {
+    pub(super) fn describe(api: Api, module: &Module) -> Self {
+        let opened = module.path();
+        let opened = if opened.as_os_str().is_empty() { "/proc/self/exe".as_ref() } else { opened };
+        let path = fs::canonicalize(opened).unwrap_or_else(|_| opened.to_owned());
+        let file_name = path.file_name().and_then(OsStr::to_str);
+        let soname = module.dynamic.soname().and_then(|name| name.to_str().ok());
+        let named = file_name.and_then(version_in_name).or(soname.and_then(version_in_name));
+
+        let named_release = named.and_then(Version::leading);
+        let release = match api {
+            Api::Hip => Version::of_hip(|name| module.function(name).is_some(), named_release),
+            Api::CudaRuntime | Api::CudaDriver | Api::Miopen => named_release,
+        };
+        let version = match (release, named) {
+            (Some(release), _) if Some(release) != named_release => Some(release.to_string()),
+            // The 1 of libcuda.so.1 is no driver's version.
+            (None, _) if api == Api::CudaDriver => None,
+            _ => named.map(str::to_owned),
+        };
+        let own = Function::ALL.iter().filter(|function| function.api() == api);
+        let functions =
+            own.filter_map(|&own| Some((own, module.function(own.symbol())?))).collect();
+        Self {
+            release: Release { api, version: release },
+            path,
+            version,
+            extent: module.extent(),
+            loaded: AtomicBool::new(true),
+            opened_as: module.path().to_owned(),
+            functions,
+            has_marker: module.function(api.marker()).is_some(),
+            landmark: Landmark::of(module),
+        }
+    }
+
+    pub fn api(&self) -> Api {
+        self.release.api
+    }
+
+    /// False for a library that has some of the API's functions and no runtime behind it.
+    pub fn has_marker(&self) -> bool {
+        self.has_marker
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.loaded.load(Relaxed)
+    }
+
+    /// Whether both describe the same file, loaded at the same address.
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        (self.release, &self.path, &self.opened_as, &self.extent, &self.functions)
+            == (other.release, &other.path, &other.opened_as, &other.extent, &other.functions)
+            && self.landmark == other.landmark
+    }
+
+    /// Asks the loader whether it is still loaded, and keeps the answer for [`Self::is_loaded`].
+    pub(super) fn check_loaded(&self) -> bool {
+        let is_it = |m: &Module| m.extent() == self.extent && m.path() == self.opened_as;
+        let is_loaded = modules::with_one(self.extent.start, is_it) == Some(true);
+        self.loaded.store(is_loaded, Relaxed);
+        is_loaded
+    }
+
+    /// One of its own functions, ready to call. No hook of ours sees that call.
+    pub fn function<F: Copy>(&self, signature: Signature<F>) -> Option<F> {
+        // SAFETY: that is the address of its symbol.
+        self.address_of(signature.0).map(|address| unsafe { cast(signature, address) })
+    }
+
+    /// Where its own `function` is, while it is loaded.
+    pub fn address_of(&self, function: Function) -> Option<usize> {
+        let own = self.functions.iter().find(|&&(own, _)| own == function);
+        own.filter(|_| self.is_loaded()).map(|&(_, address)| address)
+    }
+}
+
+/// # Safety
+/// `address` is that of the function that `signature` declares.
+pub unsafe fn cast<F: Copy>(_signature: Signature<F>, address: usize) -> F {
+    // SAFETY: `F` is that function's pointer type.
+    unsafe { mem::transmute_copy(&address) }
+}
