@@ -3,11 +3,10 @@
 //! A thunk's first half is one jump. That leads either to the vendor's function, or to the second
 //! half, which loads a route and jumps where the route says.
 
+use std::arch::naked_asm;
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-
-use super::convention::{THUNK_SECOND_HALF, THUNK_SIZE, thunk_code};
 
 /// Enough for every function of twenty runtimes at once.
 pub const THUNK_COUNT: usize = 2048;
@@ -19,7 +18,7 @@ pub struct Thunk {
     route: AtomicUsize,
 }
 
-pub(super) static THUNKS: [Thunk; THUNK_COUNT] =
+static THUNKS: [Thunk; THUNK_COUNT] =
     [const { Thunk { jump: AtomicUsize::new(0), route: AtomicUsize::new(0) } }; _];
 
 impl Thunk {
@@ -53,4 +52,57 @@ impl Thunk {
     pub fn go_through_route(&self) {
         self.jump.store(self.address() + THUNK_SECOND_HALF, SeqCst);
     }
+}
+
+/// A six-byte jump, a seven-byte load and a three-byte jump.
+#[cfg(target_arch = "x86_64")]
+const THUNK_SIZE: usize = 16;
+#[cfg(target_arch = "x86_64")]
+const THUNK_SECOND_HALF: usize = 6;
+
+#[cfg(target_arch = "x86_64")]
+#[unsafe(naked)]
+extern "C" fn thunk_code() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".set .Lthunk, 0",
+        ".rept {count}",
+        "jmp [rip + {thunks} + 16 * .Lthunk]",
+        "mov r11, [rip + {thunks} + 16 * .Lthunk + 8]",
+        "jmp [r11]",
+        ".set .Lthunk, .Lthunk + 1",
+        ".endr",
+        ".cfi_endproc",
+        count = const THUNK_COUNT,
+        thunks = sym THUNKS,
+    )
+}
+
+/// Two halves of four instructions.
+#[cfg(target_arch = "aarch64")]
+const THUNK_SIZE: usize = 32;
+#[cfg(target_arch = "aarch64")]
+const THUNK_SECOND_HALF: usize = 16;
+
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+extern "C" fn thunk_code() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".set .Lthunk, 0",
+        ".rept {count}",
+        "adrp x9, {thunks} + 16 * .Lthunk",
+        "add x9, x9, :lo12:{thunks} + 16 * .Lthunk",
+        "ldar x17, [x9]",
+        "br x17",
+        "add x9, x9, 8",
+        "ldar x9, [x9]",
+        "ldar x17, [x9]",
+        "br x17",
+        ".set .Lthunk, .Lthunk + 1",
+        ".endr",
+        ".cfi_endproc",
+        count = const THUNK_COUNT,
+        thunks = sym THUNKS,
+    )
 }

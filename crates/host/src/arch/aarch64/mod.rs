@@ -9,79 +9,13 @@
 //!   floating-point arguments, and the tables have no type for either.
 
 mod calls;
+mod exports;
 
 use std::arch::naked_asm;
 
 pub use calls::imports_called;
 
-use super::{Frame, Relocations, SHORT_HANDLER_OFFSET, THUNK_COUNT, THUNKS};
-
-pub const ARGUMENT_REGISTERS: usize = 8;
-
-pub const RELOCATIONS: Relocations =
-    Relocations { word: 257, copy: 1024, address: 1025, call: 1026 };
-
-/// Defines `$name` as a jump through a slot: word `$index` of `$slots`, which points at a route.
-/// While the slot is not positive, the call goes to `$router`, carrying `$index`.
-///
-/// The symbol covers only a jump to the rest. The loader prints a warning if it is larger than a
-/// program's variable of the same name.
-#[macro_export]
-macro_rules! slot_export {
-    ($name:ident, $slots:path, $index:expr, $router:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() {
-            std::arch::naked_asm!(
-                ".cfi_startproc",
-                "b 3f",
-                ".cfi_endproc",
-                concat!(".pushsection .text.behind.", stringify!($name), ", \"ax\""),
-                ".balign 4",
-                ".cfi_startproc",
-                "3: adrp x9, {slots} + 8 * {index}",
-                "add x9, x9, :lo12:{slots} + 8 * {index}",
-                "ldar x9, [x9]",
-                "cmp x9, 0",
-                "b.le 2f",
-                "ldar x17, [x9]",
-                "br x17",
-                "2: mov x9, {index}",
-                "adrp x10, {router}",
-                "add x10, x10, :lo12:{router}",
-                "b {divert}",
-                ".cfi_endproc",
-                ".popsection",
-                slots = sym $slots,
-                index = const $index,
-                router = sym $router,
-                divert = sym $crate::arch::divert,
-            )
-        }
-        const _: $crate::arch::Router = $router;
-    };
-}
-
-/// Defines `$name` as a function that goes wherever `$router` says.
-#[macro_export]
-macro_rules! diverted {
-    ($(#[$attribute:meta])* $name:ident => $router:path) => {
-        #[unsafe(naked)]
-        $(#[$attribute])*
-        extern "C" fn $name() {
-            std::arch::naked_asm!(
-                ".cfi_startproc",
-                "adrp x10, {router}",
-                "add x10, x10, :lo12:{router}",
-                "b {divert}",
-                ".cfi_endproc",
-                router = sym $router,
-                divert = sym $crate::arch::divert,
-            )
-        }
-        const _: $crate::arch::Router = $router;
-    };
-}
+use super::{Frame, SHORT_HANDLER_OFFSET};
 
 /// Lays out a `Frame` just below the caller's stack arguments, and points `x0` at it. Under it goes
 /// a frame record, without which a profiler would miss the caller.
@@ -159,32 +93,6 @@ pub extern "C" fn pass_route() {
         "br x17",
         ".cfi_endproc",
         handler = const SHORT_HANDLER_OFFSET,
-    )
-}
-
-/// Two halves of four instructions.
-pub(super) const THUNK_SIZE: usize = 32;
-pub(super) const THUNK_SECOND_HALF: usize = 16;
-
-#[unsafe(naked)]
-pub(super) extern "C" fn thunk_code() {
-    naked_asm!(
-        ".cfi_startproc",
-        ".set .Lthunk, 0",
-        ".rept {count}",
-        "adrp x9, {thunks} + 16 * .Lthunk",
-        "add x9, x9, :lo12:{thunks} + 16 * .Lthunk",
-        "ldar x17, [x9]",
-        "br x17",
-        "add x9, x9, 8",
-        "ldar x9, [x9]",
-        "ldar x17, [x9]",
-        "br x17",
-        ".set .Lthunk, .Lthunk + 1",
-        ".endr",
-        ".cfi_endproc",
-        count = const THUNK_COUNT,
-        thunks = sym THUNKS,
     )
 }
 

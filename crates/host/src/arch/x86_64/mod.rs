@@ -1,72 +1,13 @@
 //! The System V convention. `r11` carries a word and `r10` a router: no C call uses either.
 
 mod calls;
+mod exports;
 
 use std::arch::naked_asm;
 
 pub use calls::imports_called;
 
-use super::{Relocations, SHORT_HANDLER_OFFSET, THUNK_COUNT, THUNKS};
-
-pub const ARGUMENT_REGISTERS: usize = 6;
-
-pub const RELOCATIONS: Relocations = Relocations { word: 1, copy: 5, address: 6, call: 7 };
-
-/// Defines `$name` as a jump through a slot: word `$index` of `$slots`, which points at a route.
-/// While the slot is not positive, the call goes to `$router`, carrying `$index`.
-///
-/// The symbol covers only a jump to the rest. The loader prints a warning if it is larger than a
-/// program's variable of the same name.
-#[macro_export]
-macro_rules! slot_export {
-    ($name:ident, $slots:path, $index:expr, $router:path) => {
-        #[unsafe(naked)]
-        #[unsafe(no_mangle)]
-        extern "C" fn $name() {
-            std::arch::naked_asm!(
-                ".cfi_startproc",
-                "jmp 3f",
-                ".cfi_endproc",
-                concat!(".pushsection .text.behind.", stringify!($name), ", \"ax\""),
-                ".cfi_startproc",
-                "3: mov r11, [rip + {slots} + 8 * {index}]",
-                "test r11, r11",
-                "jle 2f",
-                "jmp [r11]",
-                "2: mov r11d, {index}",
-                "lea r10, [rip + {router}]",
-                "jmp {divert}",
-                ".cfi_endproc",
-                ".popsection",
-                slots = sym $slots,
-                index = const $index,
-                router = sym $router,
-                divert = sym $crate::arch::divert,
-            )
-        }
-        const _: $crate::arch::Router = $router;
-    };
-}
-
-/// Defines `$name` as a function that goes wherever `$router` says.
-#[macro_export]
-macro_rules! diverted {
-    ($(#[$attribute:meta])* $name:ident => $router:path) => {
-        #[unsafe(naked)]
-        $(#[$attribute])*
-        extern "C" fn $name() {
-            std::arch::naked_asm!(
-                ".cfi_startproc",
-                "lea r10, [rip + {router}]",
-                "jmp {divert}",
-                ".cfi_endproc",
-                router = sym $router,
-                divert = sym $crate::arch::divert,
-            )
-        }
-        const _: $crate::arch::Router = $router;
-    };
-}
+use super::SHORT_HANDLER_OFFSET;
 
 /// Lays out a `Frame` and points `rdi` at it. Seven pushes also align the stack.
 macro_rules! push_frame {
@@ -119,27 +60,6 @@ pub extern "C" fn pass_route() {
         "jmp [r11 + {handler}]",
         ".cfi_endproc",
         handler = const SHORT_HANDLER_OFFSET,
-    )
-}
-
-/// A six-byte jump, a seven-byte load and a three-byte jump.
-pub(super) const THUNK_SIZE: usize = 16;
-pub(super) const THUNK_SECOND_HALF: usize = 6;
-
-#[unsafe(naked)]
-pub(super) extern "C" fn thunk_code() {
-    naked_asm!(
-        ".cfi_startproc",
-        ".set .Lthunk, 0",
-        ".rept {count}",
-        "jmp [rip + {thunks} + 16 * .Lthunk]",
-        "mov r11, [rip + {thunks} + 16 * .Lthunk + 8]",
-        "jmp [r11]",
-        ".set .Lthunk, .Lthunk + 1",
-        ".endr",
-        ".cfi_endproc",
-        count = const THUNK_COUNT,
-        thunks = sym THUNKS,
     )
 }
 
