@@ -85,6 +85,15 @@ def test_a_longer_cycle_is_named_whole(tmp_path):
     assert cycles_in(tmp_path) == ["a.rs uses B, b/inner.rs uses crate::top, lib.rs uses a::A::new"]
 
 
+def test_a_module_that_a_macro_declares_is_read(tmp_path):
+    made_up_crate(tmp_path, "use super::List;")
+    (tmp_path / "b/mod.rs").write_text(
+        "macro_rules! list { ($file:ident) => { mod $file; pub struct List($file::B); } }"
+        "list!(inner);"
+    )
+    assert cycles_in(tmp_path) == ["b/inner.rs uses List, b/mod.rs uses inner::_"]
+
+
 @pytest.mark.parametrize("attribute", ['#[path = "a.rs"]', '#[cfg_attr(unix, path = "a.rs")]'])
 def test_a_path_attribute_is_refused(tmp_path, attribute):
     with pytest.raises(imports.Unreadable, match=r"inner\.rs has a #\[path\]"):

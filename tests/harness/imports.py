@@ -39,6 +39,7 @@ class _Module:
     # From `use`. A name can have a meaning for each platform, and globs are under "*".
     aliases: dict[str, list[RustPath]] = field(default_factory=lambda: defaultdict(list))
     mentions: set[RustPath] = field(default_factory=set)
+    lists_children_by_macro: bool = False
 
     @property
     def root(self) -> "_Module":
@@ -117,6 +118,8 @@ def _read(module: _Module, tokens: deque[str]) -> None:
         elif token == "mod" and following.isidentifier():
             _read_child(module, tokens)
             is_public = False
+        elif token == "mod" and following == "$":
+            module.lists_children_by_macro = True
         elif token == "macro_export":
             is_exported = True
         elif token == "macro_rules":
@@ -134,6 +137,20 @@ def _read(module: _Module, tokens: deque[str]) -> None:
                 mention += (tokens.popleft(),)
             module.mentions.add(mention)
         previous = token
+    if module.lists_children_by_macro:
+        _read_listed_children(module)
+
+
+def _read_listed_children(module: _Module) -> None:
+    """A macro that says `mod $name` is taken to declare, and to use, each module that is named."""
+    for name, *rest in sorted(module.mentions):
+        if not rest and name not in module.children and _files_of(module.folder / name):
+            _read_child(module, deque([name, ";"]))
+            module.mentions.add((name, "_"))
+
+
+def _files_of(folder: Path) -> list[Path]:
+    return [file for file in (folder.with_suffix(".rs"), folder / "mod.rs") if file.exists()]
 
 
 def _path_of(module: _Module) -> RustPath:
@@ -144,7 +161,7 @@ def _read_child(parent: _Module, tokens: deque[str]) -> None:
     name = tokens.popleft()
     folder, file = parent.folder / name, parent.file
     if tokens.popleft() == ";":
-        files = [one for one in (folder.with_suffix(".rs"), folder / "mod.rs") if one.exists()]
+        files = _files_of(folder)
         if not files:
             raise Unreadable(f"{parent.file} declares the module {name}, which has no file")
         file, tokens = files[0], _tokens(files[0])
