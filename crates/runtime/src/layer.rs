@@ -60,35 +60,3 @@ impl Next {
         unsafe { self.0.read()(call, Self(self.0.add(1))) }
     }
 }
-
-/// More than any function can have.
-const MAX_LAYERS: usize = 8;
-
-/// Handlers in the order that they are called. The trampolines hand each a [`Next`] that points at
-/// the word after its own.
-#[repr(transparent)]
-pub(super) struct Chain([Handler; MAX_LAYERS + 1]);
-
-impl Chain {
-    /// `layers` are in order, and their function takes so many argument `words`.
-    pub fn new(layers: &[Layer], words: usize) -> Self {
-        extern "C-unwind" fn vendor(call: &Call, _: Next) -> usize {
-            call.forward()
-        }
-        extern "C-unwind" fn vendor_by_registers(call: &Call, _: Next) -> usize {
-            // SAFETY: it is chosen only for functions of so few words.
-            unsafe { call.forward_registers() }
-        }
-
-        assert!(layers.len() <= MAX_LAYERS);
-        let last = if words <= Call::FEW_WORDS { vendor_by_registers } else { vendor };
-        Self(std::array::from_fn(|index| layers.get(index).map_or(last, |layer| layer.handler)))
-    }
-}
-
-/// Puts `layers` in order. Two fixes may have asked for the same one.
-pub(super) fn in_order(mut layers: Vec<Layer>) -> Vec<Layer> {
-    layers.sort_by_key(|layer| layer.stage);
-    layers.dedup_by_key(|layer| (layer.stage, layer.handler as usize));
-    layers
-}

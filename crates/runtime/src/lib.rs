@@ -4,6 +4,7 @@
 #![allow(missing_docs)]
 
 mod call;
+mod chain;
 mod hip;
 mod layer;
 mod library;
@@ -19,5 +20,4 @@ pub use layer::{Handler, Layer, Next, Stage};
 pub use library::{Library, cast};
 pub use memory::Memory;
 pub use outcome::{Outcome, check};
-pub use route::Route;
-pub use runtime::{Runtime, set_door};
+pub use runtime::{Route, Runtime, set_door};

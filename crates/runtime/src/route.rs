@@ -2,19 +2,34 @@
 
 use std::ffi::CStr;
 use std::mem::{self, offset_of};
+use std::num::NonZeroUsize;
+use std::ops::Deref;
 use std::ptr;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize};
 
+use gpushim_abi::Function;
 use gpushim_abi::types::Stream;
-use gpushim_abi::{Function, Role};
 use gpushim_host::arch::{
     self, CHAIN_OFFSET, FRONT_OFFSET, SHORT_HANDLER_OFFSET, THUNK_COUNT, Thunk,
 };
 use gpushim_host::fork::Shared;
 
-use super::Runtime;
-use super::layer::{self, Chain, Handler, Layer, ShortHandler};
+use super::Library;
+
+/// More than any function can have.
+pub(super) const MAX_LAYERS: usize = 8;
+
+/// A route's layers as the trampolines need them: the addresses of their handlers.
+pub(super) struct Handlers {
+    /// In the order that they are called. The last one calls the vendor.
+    pub chain: [usize; MAX_LAYERS + 1],
+    /// Serves in place of the whole chain.
+    pub short_handler: Option<NonZeroUsize>,
+    pub layer_count: usize,
+    /// Whether every layer is dormant.
+    pub is_asleep: bool,
+}
 
 /// The bits of a route's state. The first that is set says where a call goes, and with none it goes
 /// to the target.
@@ -23,21 +38,23 @@ const FRONTED: u8 = 2;
 const AWAKE: u8 = 4;
 
 /// Never freed, because callers keep function pointers for ever.
+///
+/// `R` is always `Runtime`, which keeps a list of its routes. This file needs only its [`Library`].
 #[repr(C)]
-pub struct Route {
+pub struct RouteOf<R: 'static> {
     /// Follows from `state`.
     jump: AtomicUsize,
-    short_handler: Option<ShortHandler>,
-    /// The handler of [`Route::put_in_front`].
+    short_handler: Option<NonZeroUsize>,
+    /// The handler of [`Self::set_front`].
     front: AtomicUsize,
-    chain: Chain,
+    chain: [usize; MAX_LAYERS + 1],
     layer_count: usize,
     state: AtomicU8,
     first_state: u8,
     /// Null until a pointer to this route is wanted.
     thunk: AtomicPtr<Thunk>,
-    /// Code that gets the first call, and the first after [`Runtime::arm`], with the route carried.
-    /// It goes on to where [`Route::disarm`] says.
+    /// Code that gets the first call, and the first after [`Self::arm`], with the route carried.
+    /// It goes on to where [`Self::disarm`] says.
     tripwire: Option<usize>,
     /// The word that names a stream, and the stream that null stands for.
     pub(super) stream: Option<(usize, Stream)>,
@@ -48,75 +65,23 @@ pub struct Route {
     pub symbol: &'static CStr,
     /// `function.words()`, likewise.
     pub(super) words: usize,
-    pub runtime: &'static Runtime,
+    pub runtime: &'static R,
 }
 
-const _: () = assert!(offset_of!(Route, jump) == 0);
-const _: () = assert!(offset_of!(Route, short_handler) == SHORT_HANDLER_OFFSET);
-const _: () = assert!(offset_of!(Route, chain) == CHAIN_OFFSET);
-const _: () = assert!(offset_of!(Route, front) == FRONT_OFFSET);
+const _: () = assert!(offset_of!(RouteOf<()>, jump) == 0);
+const _: () = assert!(offset_of!(RouteOf<()>, short_handler) == SHORT_HANDLER_OFFSET);
+const _: () = assert!(offset_of!(RouteOf<()>, chain) == CHAIN_OFFSET);
+const _: () = assert!(offset_of!(RouteOf<()>, front) == FRONT_OFFSET);
 
-impl Runtime {
-    /// The route to `function` at `target`. Only a new one asks for its `layers`.
-    pub fn route(
-        &'static self,
+impl<R: Deref<Target = Library>> RouteOf<R> {
+    pub(super) fn new(
+        runtime: &'static R,
         function: Function,
         target: usize,
         tripwire: Option<usize>,
-        layers: impl FnOnce() -> Vec<Layer>,
-    ) -> &'static Route {
-        self.routes.with(|routes| {
-            let known = routes.iter().find(|r| (r.function, r.target) == (function, target));
-            known.copied().unwrap_or_else(|| {
-                let route =
-                    Box::leak(Box::new(Route::new(self, function, target, tripwire, layers())));
-                routes.push(route);
-                route
-            })
-        })
-    }
-
-    /// Wakes the dormant layers of a role. From before this call, their fix must no longer give out
-    /// dormant ones.
-    pub fn wake(&self, role: Role) {
-        self.each_route(|route| {
-            if route.function.role() == role && route.is_hooked() {
-                route.set(AWAKE, true);
-            }
-        });
-    }
-
-    /// Sends each route's next call to its tripwire again.
-    pub fn arm(&self) {
-        self.each_route(|route| route.set(ARMED, route.tripwire.is_some()));
-    }
-
-    /// Makes each route as it was when it was new.
-    pub(super) fn reset_routes(&self) {
-        self.each_route(|route| {
-            route.state.store(route.first_state, SeqCst);
-            route.publish();
-        });
-    }
-
-    /// `visit` must not ask for a route.
-    pub fn each_route(&self, visit: impl FnMut(&'static Route)) {
-        self.routes.with(|routes| routes.iter().copied().for_each(visit));
-    }
-}
-
-impl Route {
-    fn new(
-        runtime: &'static Runtime,
-        function: Function,
-        target: usize,
-        tripwire: Option<usize>,
-        layers: Vec<Layer>,
+        handlers: Handlers,
     ) -> Self {
-        let (layers, words) = (layer::in_order(layers), function.words());
-        let short_handler = if let [only] = layers[..] { only.when_alone } else { None };
-        assert!(short_handler.is_none() || words <= 2);
-        let is_asleep = layers.iter().all(|layer| layer.is_dormant);
+        let Handlers { chain, short_handler, layer_count, is_asleep } = handlers;
         let state = if is_asleep { 0 } else { AWAKE } | tripwire.map_or(0, |_| ARMED);
         let default_stream =
             if function.is_per_thread() { Stream::PER_THREAD } else { Stream::NULL };
@@ -124,8 +89,8 @@ impl Route {
             jump: 0.into(),
             short_handler,
             front: 0.into(),
-            chain: Chain::new(&layers, words),
-            layer_count: layers.len(),
+            chain,
+            layer_count,
             state: state.into(),
             first_state: state,
             thunk: AtomicPtr::default(),
@@ -134,7 +99,7 @@ impl Route {
             target,
             function,
             symbol: function.symbol(),
-            words,
+            words: function.words(),
             runtime,
         };
         route.publish();
@@ -175,6 +140,24 @@ impl Route {
         }
     }
 
+    /// Sends the next call to the tripwire again.
+    pub(super) fn arm(&self) {
+        self.set(ARMED, self.tripwire.is_some());
+    }
+
+    /// Puts the dormant layers to work.
+    pub(super) fn wake(&self) {
+        if self.is_hooked() {
+            self.set(AWAKE, true);
+        }
+    }
+
+    /// Makes it as it was when it was new.
+    pub(super) fn reset(&self) {
+        self.state.store(self.first_state, SeqCst);
+        self.publish();
+    }
+
     /// Takes the tripwire out of the way, and returns where the call goes instead.
     pub fn disarm(&self) -> usize {
         self.set(ARMED, false);
@@ -188,9 +171,9 @@ impl Route {
         }
     }
 
-    /// Gives the calls to `handler` before any layer.
-    pub fn put_in_front(&self, handler: Handler) {
-        self.front.store(handler as usize, SeqCst);
+    /// `handler` is the address of a `Handler`.
+    pub(super) fn set_front(&self, handler: usize) {
+        self.front.store(handler, SeqCst);
         self.set(FRONTED, true);
     }
 

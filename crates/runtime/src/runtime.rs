@@ -6,15 +6,18 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release as Publish};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use gpushim_abi::{Api, Function, signatures};
+use gpushim_abi::{Api, Function, Role, signatures};
 
+use super::Memory;
 use super::library::Library;
 use super::outcome::ask;
-use super::{Memory, Route};
+use super::route::RouteOf;
 use gpushim_host::contain;
 use gpushim_host::fork::{self, Shared};
 use gpushim_host::loader::modules::{self, Module};
 use gpushim_host::loader::scope;
+
+pub type Route = RouteOf<Runtime>;
 
 /// Never freed, because other threads may be inside a call when its library is unloaded.
 pub struct Runtime {
@@ -105,7 +108,7 @@ impl Runtime {
         if let Some(old) = old {
             old.prepared.store(false, Relaxed);
             old.loaded.store(true, Relaxed);
-            old.reset_routes();
+            old.each_route(Route::reset);
         }
         let runtime = old.unwrap_or_else(|| Box::leak(Box::new(Self::new(library))));
         RUNTIMES.with(|runtimes| {
@@ -150,6 +153,26 @@ impl Runtime {
                 RUNTIMES.with(|runtimes| runtimes.loaded.retain(|runtime| runtime.check_loaded()));
             }
         });
+    }
+
+    /// Wakes the dormant layers of a role. From before this call, their fix must no longer give out
+    /// dormant ones.
+    pub fn wake(&self, role: Role) {
+        self.each_route(|route| {
+            if route.function.role() == role {
+                route.wake();
+            }
+        });
+    }
+
+    /// Sends each route's next call to its tripwire again.
+    pub fn arm(&self) {
+        self.each_route(Route::arm);
+    }
+
+    /// `visit` must not ask for a route.
+    pub fn each_route(&self, visit: impl FnMut(&'static Route)) {
+        self.routes.with(|routes| routes.iter().copied().for_each(visit));
     }
 
     /// Runs `prepare` once a load. Other threads wait for it, so none uses the runtime before.

@@ -1,0 +1,64 @@
+//! Puts layers on a route, as a chain of handlers.
+
+use std::num::NonZeroUsize;
+
+use gpushim_abi::Function;
+
+use super::route::{Handlers, MAX_LAYERS};
+use super::{Call, Handler, Layer, Next, Route, Runtime};
+
+impl Runtime {
+    /// The route to `function` at `target`. Only a new one asks for its `layers`.
+    pub fn route(
+        &'static self,
+        function: Function,
+        target: usize,
+        tripwire: Option<usize>,
+        layers: impl FnOnce() -> Vec<Layer>,
+    ) -> &'static Route {
+        self.routes.with(|routes| {
+            let known = routes.iter().find(|r| (r.function, r.target) == (function, target));
+            known.copied().unwrap_or_else(|| {
+                let handlers = handlers_of(layers(), function.words());
+                let route =
+                    Box::leak(Box::new(Route::new(self, function, target, tripwire, handlers)));
+                routes.push(route);
+                route
+            })
+        })
+    }
+}
+
+impl Route {
+    /// Gives the calls to `handler` before any layer.
+    pub fn put_in_front(&self, handler: Handler) {
+        self.set_front(handler as usize);
+    }
+}
+
+/// `words` is the number of argument words that the function takes. The trampolines give each
+/// handler a [`Next`] that points at the word after its own.
+fn handlers_of(mut layers: Vec<Layer>, words: usize) -> Handlers {
+    extern "C-unwind" fn vendor(call: &Call, _: Next) -> usize {
+        call.forward()
+    }
+    extern "C-unwind" fn vendor_by_registers(call: &Call, _: Next) -> usize {
+        // SAFETY: it is chosen only for functions of so few words.
+        unsafe { call.forward_registers() }
+    }
+
+    layers.sort_by_key(|layer| layer.stage);
+    // Two fixes may have asked for the same layer.
+    layers.dedup_by_key(|layer| (layer.stage, layer.handler as usize));
+    assert!(layers.len() <= MAX_LAYERS);
+    let short_handler = if let [only] = layers[..] { only.when_alone } else { None };
+    assert!(short_handler.is_none() || words <= 2);
+    let last = if words <= Call::FEW_WORDS { vendor_by_registers } else { vendor };
+    let handler = |index| layers.get(index).map_or(last, |layer: &Layer| layer.handler) as usize;
+    Handlers {
+        chain: std::array::from_fn(handler),
+        short_handler: short_handler.and_then(|handler| NonZeroUsize::new(handler as usize)),
+        layer_count: layers.len(),
+        is_asleep: layers.iter().all(|layer| layer.is_dormant),
+    }
+}
