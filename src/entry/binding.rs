@@ -4,12 +4,12 @@
 //! A variable that has a function's name is itself again, and a weak reference to nothing is null.
 
 use std::ffi::CStr;
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{io, iter, ptr};
 
 use gpushim_abi::Function;
 
+use super::our_code::our_code;
 use super::wiring;
 use gpushim_host::arch::{RELOCATIONS, Thunk};
 use gpushim_host::loader::arrivals::Arrivals;
@@ -170,13 +170,4 @@ fn confirm(module: &Module, place: Relocation, how: How) -> Option<Reference> {
         How::Copied => false,
     };
     (!is_settled).then_some(Reference { place, function, how })
-}
-
-/// From our file's header to its dynamic section, which every linker puts after the code.
-#[inline(always)]
-pub fn our_code() -> Range<usize> {
-    unsafe extern "C" {
-        static __ehdr_start: u8;
-    }
-    (&raw const __ehdr_start).addr()..gpushim_host::loader::next::our_dynamic_section()
 }

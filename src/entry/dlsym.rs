@@ -7,7 +7,8 @@ use std::ffi::{CStr, c_char, c_void};
 
 use gpushim_abi::Function;
 
-use super::{binding, wiring};
+use super::our_code::our_code;
+use super::wiring;
 use gpushim_host::arch::{Frame, screened};
 use gpushim_host::contain;
 use gpushim_host::loader::elf::Kind;
@@ -45,7 +46,7 @@ extern "C" fn route(frame: &mut Frame) -> usize {
 fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usize> {
     let name = function.symbol();
     // These two need not read the modules, which a thread that holds the GIL must not wait to do.
-    let is_ours = |address| binding::our_code().contains(&address);
+    let is_ours = |address| our_code().contains(&address);
     let is_vendors = |address| {
         let runtime = Runtime::known(function.api(), address).filter(|known| known.has_marker());
         runtime.is_some_and(|runtime| runtime.address_of(function) == Some(address))

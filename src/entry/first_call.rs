@@ -8,18 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::{Api, Function, Role};
 
-use super::proc_address;
 use gpushim_c_api::runtime_queue;
 use gpushim_c_api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained};
 use gpushim_host::loader::modules::{self, Module};
-use gpushim_runtimes::{Call, Next, Route, Runtime};
+use gpushim_runtimes::{Call, Handler, Next, Route};
 
 /// Whether a CUDA runtime, which may be a static one that we cannot see, is using the driver.
 static DRIVER_IS_BELOW: AtomicBool = AtomicBool::new(false);
-
-pub fn await_it() {
-    Runtime::all().iter().for_each(|runtime| runtime.each_route(stand_in_front));
-}
 
 pub fn check_hooks() -> Result {
     // Behind libc, `dlsym` is not ours. That is also where a library ends up that is opened late.
@@ -41,8 +36,8 @@ pub fn check_hooks() -> Result {
     })
 }
 
-/// Called before `route` is given to a caller.
-pub fn stand_in_front(route: &'static Route) {
+/// Called before `route` is given to a caller. `wrap_answer` is the handler for a resolver.
+pub fn watch_route(route: &'static Route, wrap_answer: Handler) {
     let is_resolver = route.function.role() == Role::LookUp;
     if is_resolver && route.function.api() == Api::CudaDriver {
         DRIVER_IS_BELOW.store(true, Relaxed);
@@ -51,7 +46,7 @@ pub fn stand_in_front(route: &'static Route) {
         _ if !runtime_queue::is_waiting() => {}
         // A resolver that has a hook already wraps its answers.
         true if route.is_hooked() => {}
-        true => route.put_in_front(proc_address::look_up),
+        true => route.put_in_front(wrap_answer),
         false => route.put_in_front(open_afterwards),
     }
 }

@@ -41,7 +41,7 @@ static C_API_HOOKS: Hooks = Hooks {
     end_call: hangs::end_call,
     gpu: GpuHooks {
         check: first_call::check_hooks,
-        await_first_call: first_call::await_it,
+        await_first_call: wiring::await_first_call,
         unless_exiting: exit_frees::unless_exiting,
     },
 };

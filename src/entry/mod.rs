@@ -9,6 +9,7 @@ mod dlsym;
 mod exports;
 mod first_call;
 mod loads;
+mod our_code;
 mod own_report;
 mod proc_address;
 mod sanitizer;

@@ -13,12 +13,18 @@ use gpushim_abi::constants::{
 };
 use gpushim_abi::{Api, Function, signatures};
 
-use super::{binding, wiring};
+use super::our_code::our_code;
 use gpushim_host::contain;
 use gpushim_host::loader::modules;
 use gpushim_runtimes::{Call, Next, Runtime};
 
-pub extern "C-unwind" fn look_up(call: &Call, next: Next) -> usize {
+/// Makes the look-up, and replaces its answer with what `pointer_to` gives for the function, the
+/// vendor's answer and the resolver's address.
+pub fn look_up(
+    call: &Call,
+    next: Next,
+    pointer_to: impl FnOnce(Function, usize, usize) -> usize,
+) -> usize {
     let result = next.call(call);
     if Call::status(result) == SUCCESS
         // SAFETY: the vendor has just stored its answer there.
@@ -26,7 +32,7 @@ pub extern "C-unwind" fn look_up(call: &Call, next: Next) -> usize {
         && let Some(function) = call.text().and_then(|name| identify(name, *answer))
     {
         let resolver = call.route().target;
-        *answer = contain(|| wiring::pointer_to(function, *answer, resolver)).unwrap_or(*answer);
+        *answer = contain(|| pointer_to(function, *answer, resolver)).unwrap_or(*answer);
     }
     result
 }
@@ -38,7 +44,7 @@ fn identify(name: &CStr, answer: usize) -> Option<Function> {
         |f: &Function| f.name().starts_with(name) && [f.name(), f.base_name()].contains(&name);
     let api = Function::exported().find(named)?.api();
     // An answer in our own library has come through another door already.
-    if binding::our_code().contains(&answer) {
+    if our_code().contains(&answer) {
         return None;
     }
     // The loader is asked only about a library that is new to us.

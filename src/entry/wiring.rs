@@ -14,7 +14,7 @@ use gpushim_host::arch::{Frame, diverted};
 use gpushim_host::contain;
 use gpushim_host::loader::{modules, scope};
 use gpushim_host::log::{self, Level, debug, info, warn};
-use gpushim_runtimes::{Layer, Route, Runtime, Stage};
+use gpushim_runtimes::{Call, Layer, Next, Route, Runtime, Stage};
 
 static ANY_RUNTIME: AtomicBool = AtomicBool::new(false);
 
@@ -125,7 +125,7 @@ fn route_in(function: Function, target: usize, runtime: usize) -> Option<&'stati
     let route = runtime.route(function, target, tripwire, || layers(runtime, function));
     let how = if route.is_hooked() { "through a hook" } else { "straight" };
     debug!("{} goes {how} to {}", function.name(), runtime.path.display());
-    first_call::stand_in_front(route);
+    first_call::watch_route(route, wrap_answer);
     Some(route)
 }
 
@@ -135,8 +135,20 @@ fn layers(runtime: &'static Runtime, function: Function) -> Vec<Layer> {
     let mut siblings = Function::exported().filter(|other| other.api() == function.api());
     let wraps = function.role() == Role::LookUp
         && (calls::is_wanted() || siblings.any(|other| own(other).next().is_some()));
-    let wrapper = wraps.then(|| Layer::new(Stage::Notes, proc_address::look_up));
+    let wrapper = wraps.then(|| Layer::new(Stage::Notes, wrap_answer));
     calls::layers(function).chain(own(function)).chain(wrapper).collect()
+}
+
+/// The layer on a resolver, which gives the caller a route in place of the vendor's function.
+extern "C-unwind" fn wrap_answer(call: &Call, next: Next) -> usize {
+    proc_address::look_up(call, next, pointer_to)
+}
+
+/// Has the routes that exist already open the queue of `gpushim_runtime_lazy` too.
+pub fn await_first_call() {
+    for runtime in Runtime::all() {
+        runtime.each_route(|route| first_call::watch_route(route, wrap_answer));
+    }
 }
 
 diverted!(tripped => first_use);

@@ -3,8 +3,8 @@
 use gpushim_abi::Function;
 use gpushim_plan::report::{CallEntry, Report, RuntimeEntry};
 
-use super::calls;
-pub(super) use super::calls::reset_in_child;
+use super::counts;
+pub(super) use super::counts::reset_in_child;
 use gpushim_runtimes::{Runtime, live_blocks};
 
 /// A report with only those fields filled in.
@@ -12,10 +12,10 @@ pub(super) fn so_far() -> Report {
     let entry = |function: Function| CallEntry { function: function.name().to_owned() };
     Report {
         runtimes: runtimes(),
-        calls: calls::counts().map(|(function, n)| (function.name().to_owned(), n)).collect(),
+        calls: counts::all().map(|(function, n)| (function.name().to_owned(), n)).collect(),
         memory: live_blocks::devices(),
-        in_flight: calls::in_flight().map(entry).collect(),
-        last_call: calls::last().map(entry),
+        in_flight: counts::in_flight().map(entry).collect(),
+        last_call: counts::last().map(entry),
         ..Report::default()
     }
 }

@@ -10,6 +10,8 @@ mod caller;
 pub mod calls;
 #[cfg(target_os = "linux")]
 pub mod copies;
+#[cfg(target_os = "linux")]
+mod counts;
 pub mod hangs;
 #[cfg(target_os = "linux")]
 pub mod inherited;

@@ -4,12 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeFrom;
 use std::{mem, ptr, slice};
 
-use gpushim_plan::FixState;
 use gpushim_plan::amd::{Device, Isa, hip_switch};
 use gpushim_plan::bundle::{Bundle, HEADER_SIZE, Untouchable};
 use gpushim_plan::rules::hip_missing_arch as rule;
+use gpushim_plan::{Fix, FixState};
 
-use super::FIX;
 use crate::fixes::support::amd::{self, Machine};
 use crate::watch::outcomes;
 use gpushim_host::loader::memory;
@@ -17,6 +16,8 @@ use gpushim_host::log::{Level, debug};
 use gpushim_host::{environment, settings};
 use gpushim_plan::join;
 use gpushim_runtimes::Runtime;
+
+pub const FIX: Fix = Fix::HipMissingArch;
 
 /// What the compiler passes to `__hipRegisterFatBinary`.
 #[repr(C)]

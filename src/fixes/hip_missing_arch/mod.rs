@@ -19,11 +19,11 @@ use gpushim_abi::constants::{
 };
 use gpushim_abi::types::{Status, Stream};
 use gpushim_abi::{Function, Role};
+use gpushim_plan::FixState;
 use gpushim_plan::amd::distinct;
 use gpushim_plan::rules::hip_missing_arch as rule;
-use gpushim_plan::{Fix, FixState};
 
-use self::fat_binaries::{Hip, Wrapper};
+use self::fat_binaries::{FIX, Hip, Wrapper};
 use super::cure::Cure;
 use super::support::amd::Machine;
 use super::support::{Error, attempt, hip_start};
@@ -32,8 +32,6 @@ use gpushim_host::fork::Shared;
 use gpushim_host::log::{Level, warn};
 use gpushim_host::{contain, environment, settings};
 use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage};
-
-const FIX: Fix = Fix::HipMissingArch;
 
 /// What a launch returns when its code cannot be loaded. It differs by release.
 const NO_CODE: [Status; 5] = [
