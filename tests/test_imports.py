@@ -91,7 +91,7 @@ def test_a_module_that_a_macro_declares_is_read(tmp_path):
         "macro_rules! list { ($file:ident) => { mod $file; pub struct List($file::B); } }"
         "list!(inner);"
     )
-    assert cycles_in(tmp_path) == ["b/inner.rs uses List, b/mod.rs uses inner::_"]
+    assert cycles_in(tmp_path) == ["b/inner.rs uses super::List, b/mod.rs uses inner::_"]
 
 
 @pytest.mark.parametrize("attribute", ['#[path = "a.rs"]', '#[cfg_attr(unix, path = "a.rs")]'])
