@@ -110,7 +110,7 @@ unsafe extern "C-unwind" fn wait_until_completed(receiver: Object, selector: Sel
         let _in_call = hangs::limit().and_then(|_| hangs::enter(name_of_wait(receiver), 0));
         (metal().wait)(receiver, selector);
         if !CATCHING_UP.replace(true) {
-            with_queue(receiver, catch_up);
+            with_queue(receiver, open_if_started);
             CATCHING_UP.set(false);
         }
     }
@@ -131,7 +131,7 @@ unsafe fn name_of_wait(receiver: Object) -> &'static CStr {
     }
 }
 
-fn catch_up(queue: &Queue, finished: CommandBuffer) {
+fn open_if_started(queue: &Queue, finished: CommandBuffer) {
     let ahead = queue.running_ahead_of(&finished);
     if !ahead.is_empty() {
         let state = settings().state_of(FIX, true);

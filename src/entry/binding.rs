@@ -85,7 +85,7 @@ fn bind_module(load: &Load, module: &Module, can_route: bool) -> io::Result<()> 
             Some(found) if found.definition.kind == Kind::Variable => {
                 Some(found.definition.address)
             }
-            Some(found) => can_route.then(|| stand_in(load, function, &found, version)),
+            Some(found) => can_route.then(|| replacement_for(load, function, &found, version)),
             // Anything else keeps our export, which may yet find a runtime.
             None => {
                 let is_tested = how == How::Bound && place.kind != RELOCATIONS.call;
@@ -103,7 +103,12 @@ fn bind_module(load: &Load, module: &Module, can_route: bool) -> io::Result<()> 
 }
 
 /// What to call in place of `found`.
-fn stand_in(load: &Load, function: Function, found: &Found, version: Option<&CStr>) -> usize {
+fn replacement_for(
+    load: &Load,
+    function: Function,
+    found: &Found,
+    version: Option<&CStr>,
+) -> usize {
     let address = found.definition.address;
     // SAFETY: all of a load is relocated before any of it starts.
     let target = unsafe { found.definition.resolved() };
@@ -118,7 +123,7 @@ fn copy_again(program: &Module, place: &Relocation, original: &Found) -> io::Res
     let copy = program.dynamic.defined(place.symbol).filter(|_| !HAS_COPIED.load(Relaxed));
     let Some(copy) = copy else { return Ok(()) };
     let (from, size) = (original.definition.address, copy.size.min(original.definition.size));
-    imports::unsealed(program, iter::once(copy.address..copy.address + copy.size), || {
+    imports::with_writable(program, iter::once(copy.address..copy.address + copy.size), || {
         // SAFETY: both variables are as long as their symbols say, and nothing has used them yet.
         unsafe {
             ptr::write_bytes(copy.address as *mut u8, 0, copy.size);

@@ -53,10 +53,10 @@ pub fn watch_route(route: &'static Route, wrap_answer: Handler) {
 
 extern "C-unwind" fn open_afterwards(call: &Call, next: Next) -> usize {
     let route = call.route();
-    let result = runtime_queue::held_back(|| next.call(call));
+    let result = runtime_queue::without_opening(|| next.call(call));
     // After a failure, the tasks' own calls could overwrite the last error.
     if is_public(route.function) && Call::status(result) == SUCCESS {
-        runtime_queue::catch_up();
+        runtime_queue::open_if_started();
     }
     if !runtime_queue::is_waiting() {
         route.clear_front();

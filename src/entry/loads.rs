@@ -107,7 +107,7 @@ unsafe extern "C-unwind" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the handle is the caller's.
     let status = unsafe { holds::dlclose(handle) };
     // Only a `dlclose` that unloads something needs the loader's list, so we need it only then too.
-    if wiring::any_runtime() && contain(Runtime::any_has_gone) == Some(true) {
+    if wiring::any_runtime() && contain(Runtime::any_was_unloaded) == Some(true) {
         wiring::retire_unloaded();
     }
     slots::empty();

@@ -25,28 +25,31 @@ static EPOCH: AtomicIsize = AtomicIsize::new(0);
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
 /// The route of one module's calls to one function. Never freed, so reading takes no lock.
-struct Memo {
-    audience: Range<usize>,
+struct CachedRoute {
+    callers: Range<usize>,
     route: &'static Route,
     /// It holds while the function's slot holds this.
     epoch: AtomicIsize,
-    next: Option<&'static Memo>,
+    next: Option<&'static CachedRoute>,
 }
 
-static MEMOS: [AtomicPtr<Memo>; Function::COUNT] = [const { AtomicPtr::new(ptr::null_mut()) }; _];
-static ADDING_MEMO: Shared<()> = Shared::new(());
+static CACHE: [AtomicPtr<CachedRoute>; Function::COUNT] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; _];
+static ADDING_TO_CACHE: Shared<()> = Shared::new(());
 
-fn memos(function: Function) -> impl Iterator<Item = &'static Memo> {
-    // SAFETY: the head is null or a leaked memo.
-    let first = unsafe { MEMOS[function as usize].load(Acquire).as_ref() };
-    iter::successors(first, |memo| memo.next)
+fn cached_routes(function: Function) -> impl Iterator<Item = &'static CachedRoute> {
+    // SAFETY: the head is null or a leaked cached.
+    let first = unsafe { CACHE[function as usize].load(Acquire).as_ref() };
+    iter::successors(first, |cached| cached.next)
 }
 
 /// The route that `caller`'s module was given, if no module has come or gone since.
 pub fn remembered(function: Function, caller: usize) -> Option<&'static Route> {
     let epoch = SLOTS[function as usize].load(Acquire);
-    let holds = |memo: &&Memo| memo.audience.contains(&caller) && memo.epoch.load(Acquire) == epoch;
-    memos(function).find(holds).map(|memo| memo.route)
+    let holds = |cached: &&CachedRoute| {
+        cached.callers.contains(&caller) && cached.epoch.load(Acquire) == epoch
+    };
+    cached_routes(function).find(holds).map(|cached| cached.route)
 }
 
 /// Finds `caller`'s route, and keeps it for the next call.
@@ -54,25 +57,31 @@ pub fn bind(function: Function, caller: usize) -> Option<&'static Route> {
     IN_USE.store(true, SeqCst);
     let slot = &SLOTS[function as usize];
     let epoch = slot.load(SeqCst);
-    let (route, audience) = wiring::route_for_caller(function, caller)?;
+    let (route, callers) = wiring::route_for_caller(function, caller)?;
     if epoch > 0 {
         // Another thread has filled the slot meanwhile.
-    } else if audience == ALL_CALLERS {
+    } else if callers == ALL_CALLERS {
         let _ = slot.compare_exchange(epoch, ptr::from_ref(route) as isize, SeqCst, SeqCst);
     } else {
-        remember(function, route, audience, epoch);
+        remember(function, route, callers, epoch);
     }
     Some(route)
 }
 
-fn remember(function: Function, route: &'static Route, audience: Range<usize>, epoch: isize) {
-    ADDING_MEMO.with(|()| {
-        match memos(function).find(|memo| memo.audience == audience && ptr::eq(memo.route, route)) {
-            Some(memo) => memo.epoch.store(epoch, Release),
+fn remember(function: Function, route: &'static Route, callers: Range<usize>, epoch: isize) {
+    ADDING_TO_CACHE.with(|()| {
+        match cached_routes(function)
+            .find(|cached| cached.callers == callers && ptr::eq(cached.route, route))
+        {
+            Some(cached) => cached.epoch.store(epoch, Release),
             None => {
-                let memo =
-                    Memo { audience, route, epoch: epoch.into(), next: memos(function).next() };
-                MEMOS[function as usize].store(Box::into_raw(Box::new(memo)), Release);
+                let cached = CachedRoute {
+                    callers,
+                    route,
+                    epoch: epoch.into(),
+                    next: cached_routes(function).next(),
+                };
+                CACHE[function as usize].store(Box::into_raw(Box::new(cached)), Release);
             }
         }
     });

@@ -62,8 +62,8 @@ pub fn route_for_caller(
     caller: usize,
 ) -> Option<(&'static Route, Range<usize>)> {
     let binding = scope::bind(function.symbol(), function.api().marker(), caller)?;
-    let (route, audience) = route_to(function, binding.address, caller)?;
-    let narrower = if audience == scope::ALL_CALLERS { binding.audience } else { audience };
+    let (route, callers) = route_to(function, binding.address, caller)?;
+    let narrower = if callers == scope::ALL_CALLERS { binding.callers } else { callers };
     Some((route, narrower))
 }
 
@@ -91,8 +91,8 @@ fn or_warn(pointer: Option<usize>, function: Function) -> Option<usize> {
 }
 
 #[ctor::ctor(unsafe)]
-fn open_front_door() {
-    gpushim_runtimes::set_door(|runtime, function, own| {
+fn install_public_address_finder() {
+    gpushim_runtimes::set_public_address_finder(|runtime, function, own| {
         let (marker, inside) = (function.api().marker(), runtime.extent.start);
         let next = scope::bind(function.symbol(), marker, inside).map(|binding| binding.address);
         let interposer = next.filter(|&next| is_runtime(next, function.api()) == Some(false));
@@ -114,9 +114,9 @@ fn route_to(
     let marker = function.api().marker();
     let is_runtime = is_runtime(target, function.api())?;
     let behind = if is_runtime { None } else { scope::bind(marker, marker, caller) };
-    let (address, audience) =
-        behind.map_or((target, scope::ALL_CALLERS), |behind| (behind.address, behind.audience));
-    Some((route_in(function, target, address)?, audience))
+    let (address, callers) =
+        behind.map_or((target, scope::ALL_CALLERS), |behind| (behind.address, behind.callers));
+    Some((route_in(function, target, address)?, callers))
 }
 
 fn route_in(function: Function, target: usize, runtime: usize) -> Option<&'static Route> {

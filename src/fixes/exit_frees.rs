@@ -25,9 +25,9 @@ use gpushim_host::{contain, settings};
 use gpushim_runtimes::{Call, Layer, Next, Route, Runtime, Stage};
 
 const FIX: Fix = Fix::ExitFrees;
-const NAP: Duration = Duration::from_millis(1);
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// Two seconds' worth. A free waits for the device, which may never finish.
-const MAX_NAPS: usize = 2000;
+const MAX_POLLS: usize = 2000;
 
 /// The sign bit of a runtime's `frees_in_flight`.
 const CLOSED: isize = isize::MIN;
@@ -214,8 +214,8 @@ unsafe extern "C" fn close(shutdown: *mut c_void) {
     contain(|| {
         // Acquires, so that the destructors see all that the frees which have just ended did.
         if traffic.fetch_or(CLOSED, AcqRel) > 0 && act(runtime, "a free") {
-            let naps = (0..MAX_NAPS).take_while(|_| traffic.load(Acquire) != CLOSED);
-            naps.for_each(|_| thread::sleep(NAP));
+            let naps = (0..MAX_POLLS).take_while(|_| traffic.load(Acquire) != CLOSED);
+            naps.for_each(|_| thread::sleep(POLL_INTERVAL));
         }
     });
 }

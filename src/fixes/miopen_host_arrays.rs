@@ -35,7 +35,7 @@ impl Cure for MiopenHostArrays {
 extern "C-unwind" fn ctc_loss(call: &Call, next: Next) -> usize {
     let asked: CtcLoss = call.arguments();
     let arrays = [asked.labels, asked.label_lengths, asked.input_lengths].map(|at| at as usize);
-    let Some(unreadable) = arrays.iter().position(|&array| is_out_of_reach(array)) else {
+    let Some(unreadable) = arrays.iter().position(|&array| is_unreadable(array)) else {
         return next.call(call);
     };
     let state = settings().decide(FIX, call.route().runtime.release, true);
@@ -60,7 +60,7 @@ extern "C-unwind" fn ctc_loss(call: &Call, next: Next) -> usize {
 }
 
 /// Whether a read at `address` would fault. A null pointer is no device's, and is left to MIOpen.
-fn is_out_of_reach(address: usize) -> bool {
+fn is_unreadable(address: usize) -> bool {
     const MASK_SIZE: usize = 8;
     const NO_SUCH_ACTION: c_int = -1;
     let faults = || {
@@ -127,7 +127,7 @@ impl Copier {
     }
 
     fn copy(&self, array: usize, count: usize) -> Option<HostCopy> {
-        if count == 0 || !is_out_of_reach(array) {
+        if count == 0 || !is_unreadable(array) {
             return Some(None);
         }
         let locate = function(self.hip, api::hipMemGetAddressRange)?;

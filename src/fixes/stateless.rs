@@ -61,13 +61,13 @@ pub fn layer(function: Function) -> Option<Layer> {
 }
 
 /// `Call::stream`, for the hot path.
-fn meant<const PER_THREAD: bool>(stream: Stream) -> Stream {
+fn resolve_default<const PER_THREAD: bool>(stream: Stream) -> Stream {
     if PER_THREAD && stream == Stream::NULL { Stream::PER_THREAD } else { stream }
 }
 
 extern "C-unwind" fn allocate<const PER_THREAD: bool>(call: &Call, next: Next) -> usize {
     let CurrentPoolAllocation { stream, .. } = call.arguments();
-    serve_allocation(call, next, meant::<PER_THREAD>(stream), None)
+    serve_allocation(call, next, resolve_default::<PER_THREAD>(stream), None)
 }
 
 extern "C-unwind" fn allocate_from_pool(call: &Call, next: Next) -> usize {
@@ -80,7 +80,7 @@ fn serve_allocation(call: &Call, next: Next, stream: Stream, pool: Option<usize>
     let request = || call.arguments::<Allocation>();
     let Some(memory) = memory_for(call, request().ptr.addr()) else { return pass_on(call, next) };
     let attempt = match memory.is_capturing(stream) {
-        // SAFETY: the program meant that pointer for the vendor's allocator.
+        // SAFETY: the program resolve_default that pointer for the vendor's allocator.
         Ok(false) if request().size != 0 && pools::is_plain(memory, stream, pool) => unsafe {
             memory.allocate_for(stream, request().ptr, request().size)
         },
@@ -90,20 +90,20 @@ fn serve_allocation(call: &Call, next: Next, stream: Stream, pool: Option<usize>
     match attempt {
         Ok(SUCCESS) => SUCCESS as usize,
         Ok(failure) => out_of_memory::fail(call, memory, failure),
-        Err(_) => hand_over(call, next, memory),
+        Err(_) => fall_back_to_vendor(call, next, memory),
     }
 }
 
 extern "C-unwind" fn free<const PER_THREAD: bool>(call: &Call, next: Next) -> usize {
     let StreamFree { ptr, stream } = call.arguments();
     let Some(memory) = memory_for(call, ptr) else { return pass_on(call, next) };
-    let stream = meant::<PER_THREAD>(stream);
+    let stream = resolve_default::<PER_THREAD>(stream);
     match memory.is_capturing(stream) {
         // SAFETY: the program has given the block up.
         Ok(false) if unsafe { memory.free_after(Some(stream), ptr) }.is_ok() => SUCCESS as usize,
         Ok(true) => pass_on(call, next),
         // HIP 6.0, for one, refuses to wait for any stream while another thread captures.
-        _ => hand_over(call, next, memory),
+        _ => fall_back_to_vendor(call, next, memory),
     }
 }
 
@@ -120,7 +120,7 @@ fn pass_on(call: &Call, next: Next) -> usize {
 
 /// A step of ours has failed. The vendor will either do the job or give its own error.
 #[cold]
-fn hand_over(call: &Call, next: Next, memory: &Memory) -> usize {
+fn fall_back_to_vendor(call: &Call, next: Next, memory: &Memory) -> usize {
     memory.forget_error();
     next.call(call)
 }

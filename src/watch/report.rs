@@ -74,7 +74,7 @@ pub fn set_up() {
 
     if folder().is_some() {
         // A report that stops being refreshed is taken for a dead process's.
-        threads::enlist();
+        threads::register_client();
         // Registered this early and tied to no library, `exiting` runs after every destructor.
         system::at_exit(exiting);
         // SAFETY: a plain function of a library that is never unloaded.
@@ -111,7 +111,7 @@ fn begin_now() -> bool {
 
 fn keep_writing() {
     let Some(writer) = Writer::own() else { return };
-    while THREAD.goes_on() {
+    while THREAD.should_continue() {
         let seen = writer.requested.load(Acquire);
         contain(|| writer.write());
         system::wait(&writer.requested, seen, REFRESH);
@@ -183,7 +183,7 @@ impl Writer {
                 *state = ProcessState::Exited;
             }
             let report = snapshot(&self.identity, *state);
-            written = signals::harmlessly(|| replace(&self.path, &report));
+            written = signals::without_write_signals(|| replace(&self.path, &report));
         }
         drop(state);
         if let Err(error) = written {

@@ -80,7 +80,7 @@ fn check() -> Result {
 
 #[cfg(target_os = "linux")]
 fn runtime_queue(answer: &mut *mut gpushim_lazy) -> Result {
-    use crate::runtime_queue::{catch_up, create, existing};
+    use crate::runtime_queue::{create, existing, open_if_started};
 
     let hooks = &installed().ok_or_else(absent)?.gpu;
     let queue = match existing() {
@@ -93,7 +93,7 @@ fn runtime_queue(answer: &mut *mut gpushim_lazy) -> Result {
         }
     };
     *answer = ptr::from_ref(queue).cast_mut();
-    catch_up();
+    open_if_started();
     Ok(())
 }
 

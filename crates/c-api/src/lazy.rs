@@ -21,15 +21,15 @@ pub struct gpushim_lazy {
     pub(super) tasks: Lazy<Error>,
     initialise: Box<dyn Fn() -> Result + Send + Sync>,
     /// Only the runtime's queue has this. It opens that queue, if it is time to.
-    catch_up: Option<fn()>,
+    open_if_started: Option<fn()>,
 }
 
 impl gpushim_lazy {
     pub(super) fn new(
         initialise: impl Fn() -> Result + Send + Sync + 'static,
-        catch_up: Option<fn()>,
+        open_if_started: Option<fn()>,
     ) -> Arc<Self> {
-        Arc::new(Self { tasks: Lazy::new(), initialise: Box::new(initialise), catch_up })
+        Arc::new(Self { tasks: Lazy::new(), initialise: Box::new(initialise), open_if_started })
     }
 }
 
@@ -111,12 +111,12 @@ pub unsafe extern "C-unwind" fn gpushim_lazy_call_owned(
 unsafe fn call(lazy: *const gpushim_lazy, task: gpushim_task, owned: Owned) -> Result {
     // SAFETY: it is null or ours.
     let (lazy, task) = (unsafe { hold(lazy, "lazy") }?, required(task, "task")?);
-    lazy.catch_up.inspect(|catch_up| catch_up());
+    lazy.open_if_started.inspect(|open_if_started| open_if_started());
     // A plugin cannot take its task back from the runtime's queue before it is unloaded.
-    let may_outlive = lazy.catch_up.is_some() && !lazy.tasks.is_open();
+    let may_outlive = lazy.open_if_started.is_some() && !lazy.tasks.is_open();
     let library = if may_outlive { Landmark::at(task as usize) } else { Landmark::default() };
     let run = move |mut owned: Owned| {
-        if !library.is_there() {
+        if !library.is_still_loaded() {
             owned.drop = None;
             return Ok(());
         }
@@ -150,7 +150,7 @@ pub unsafe extern "C-unwind" fn gpushim_lazy_init(lazy: *mut gpushim_lazy) -> c_
 #[unsafe(no_mangle)]
 pub unsafe extern "C-unwind" fn gpushim_lazy_free(lazy: *mut gpushim_lazy) {
     // SAFETY: it is null or ours.
-    if unsafe { lazy.as_ref() }.is_some_and(|lazy| lazy.catch_up.is_none()) {
+    if unsafe { lazy.as_ref() }.is_some_and(|lazy| lazy.open_if_started.is_none()) {
         // SAFETY: the caller gives up the count that `gpushim_lazy_new` gave it.
         boundary(|| drop(unsafe { Arc::from_raw(lazy) }));
     }

@@ -20,7 +20,7 @@ pub extern "C" fn gpushim_set_log(log: gpushim_log, arg: *mut c_void) {
         Box::new(move |line| {
             let (line, arg) = (CString::new(line).unwrap_or_default(), &arg);
             // SAFETY: the caller gave the two together, and the line outlasts the call.
-            library.is_there().then(|| unsafe { log(line.as_ptr(), arg.0) }).is_some()
+            library.is_still_loaded().then(|| unsafe { log(line.as_ptr(), arg.0) }).is_some()
         })
     }
     log::listen(log.map(|log| listener(log, Arg(arg))));

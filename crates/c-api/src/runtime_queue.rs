@@ -28,7 +28,9 @@ pub fn existing() -> Option<&'static gpushim_lazy> {
 }
 
 pub fn create() -> &'static gpushim_lazy {
-    fork::postponed(|| QUEUE.get_or_init(|| gpushim_lazy::new(start_runtime, Some(catch_up))))
+    fork::postponed(|| {
+        QUEUE.get_or_init(|| gpushim_lazy::new(start_runtime, Some(open_if_started)))
+    })
 }
 
 /// Whether the program has asked for the queue, and it has not opened yet.
@@ -37,7 +39,7 @@ pub fn is_waiting() -> bool {
 }
 
 /// Makes a GPU call, during which the queue does not open on this thread.
-pub fn held_back<T>(call: impl FnOnce() -> T) -> T {
+pub fn without_opening<T>(call: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -50,7 +52,7 @@ pub fn held_back<T>(call: impl FnOnce() -> T) -> T {
 }
 
 /// Runs the queue on this thread, if a runtime has started. Never waits for another thread's drain.
-pub fn catch_up() {
+pub fn open_if_started() {
     let Some(queue) = QUEUE.get().filter(|queue| !queue.tasks.is_open()) else { return };
     if IN_CALL.get() {
         return;
@@ -65,7 +67,7 @@ pub fn catch_up() {
 
 /// The queue's initialiser, for a program that will wait no longer.
 fn start_runtime() -> Result {
-    held_back(|| gpu::given_or_default(None)?.start())
+    without_opening(|| gpu::given_or_default(None)?.start())
 }
 
 /// Every CUDA runtime starts the driver, which until then refuses even to name a context.

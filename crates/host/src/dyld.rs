@@ -31,7 +31,7 @@ impl Landmark {
         Self { address, base }
     }
 
-    pub fn is_there(&self) -> bool {
+    pub fn is_still_loaded(&self) -> bool {
         self.base.is_none() || Self::at(self.address).base == self.base
     }
 }

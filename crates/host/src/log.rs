@@ -134,7 +134,7 @@ fn write(line: &str) {
         let blocked = Blocked::interruptions();
         let identity = environment::identity();
         let path = identity.expand(pattern);
-        let Err(error) = signals::harmlessly(|| append(&path, line)) else { return };
+        let Err(error) = signals::without_write_signals(|| append(&path, line)) else { return };
         let why = format_args!("cannot write to {}: {error}. Using stderr", path.display());
         let complaint =
             (!FILE_FAILED.swap(true, Relaxed)).then(|| keep(identity.line(why).into_boxed_str()));
@@ -151,7 +151,7 @@ fn write_to_stderr(text: &str) {
     // SAFETY: the descriptor is only borrowed, and a closed one gives an error.
     let mut stderr = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
     // With stderr gone too, there is nobody left to tell.
-    let _ = signals::harmlessly(|| stderr.write_all(text.as_bytes()));
+    let _ = signals::without_write_signals(|| stderr.write_all(text.as_bytes()));
 }
 
 /// Fails rather than wait for a FIFO's reader, or for a terminal that is stopped.

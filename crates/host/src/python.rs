@@ -96,7 +96,7 @@ impl Python {
     /// What [`find`](Self::find) last found, if it is still loaded. This takes no lock.
     pub fn found() -> Option<&'static Self> {
         // SAFETY: it is null or leaked.
-        unsafe { FOUND.load(Acquire).as_ref() }.filter(|python| python.library.is_there())
+        unsafe { FOUND.load(Acquire).as_ref() }.filter(|python| python.library.is_still_loaded())
     }
 
     /// Proof that this thread holds the GIL, if it does. We never take it: its holder may be

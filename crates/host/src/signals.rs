@@ -96,7 +96,7 @@ fn set_of(signals: &[c_int]) -> sigset_t {
 
 /// Runs `write` without raising SIGPIPE or SIGXFSZ, which would kill the program if the pipe is
 /// closed or the file has passed `ulimit -f`.
-pub fn harmlessly(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+pub fn without_write_signals(write: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let _uncancellable = Uncancellable::now();
     let (mut before, mut pending) = (set_of(&[]), set_of(&[]));
     // SAFETY: all three sets are initialised.

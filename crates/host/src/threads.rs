@@ -13,7 +13,7 @@ use std::{io, ptr};
 use super::fork::{self, Shared};
 use super::signals::{self, Mask};
 
-/// How many of the program's living threads have called [`enlist`].
+/// How many of the program's living threads have called [`register_client`].
 static CLIENTS: AtomicUsize = AtomicUsize::new(0);
 
 static LAST_CLIENTS_MASK: Shared<Option<Mask>> = Shared::new(None);
@@ -30,7 +30,7 @@ thread_local! {
 }
 
 /// Makes this thread a client, so that our threads keep running until it ends.
-pub fn enlist() {
+pub fn register_client() {
     // A Rust destructor would be registered under the loader's lock. A key's is not.
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     if KIND.get() != Kind::Unknown {
@@ -67,7 +67,7 @@ fn create_key() -> Option<libc::pthread_key_t> {
 /// A thread of ours that ends when no client is left, and can be started again.
 pub struct Background {
     name: &'static CStr,
-    /// It loops while [`Self::goes_on`], and then calls [`Self::end`].
+    /// It loops while [`Self::should_continue`], and then calls [`Self::end`].
     body: fn(),
     is_running: AtomicBool,
 }
@@ -79,7 +79,7 @@ impl Background {
 
     /// Makes sure that it runs, with the calling thread as a client.
     pub fn start(&self) -> io::Result<()> {
-        enlist();
+        register_client();
         if self.is_running.swap(true, SeqCst) {
             return Ok(());
         }
@@ -87,16 +87,16 @@ impl Background {
     }
 
     /// Called by the background thread, which must end soon if the answer is false.
-    pub fn goes_on(&self) -> bool {
+    pub fn should_continue(&self) -> bool {
         let is_needed = || CLIENTS.load(SeqCst) > 0;
-        let goes_on = is_needed() || {
+        let should_continue = is_needed() || {
             self.forget();
             // A new client may have seen `is_running` just before that, and started no thread.
             is_needed() && !self.is_running.swap(true, SeqCst)
         };
         // If it is the last thread, it will run the program's exit handlers.
-        KIND.set(if goes_on { Kind::Ours } else { Kind::Unknown });
-        goes_on
+        KIND.set(if should_continue { Kind::Ours } else { Kind::Unknown });
+        should_continue
     }
 
     /// The background thread calls this last. If no other thread is left, the program's exit

@@ -102,18 +102,18 @@ struct Child(libc::pid_t);
 
 impl Drop for Child {
     fn drop(&mut self) {
-        const NAP: Duration = Duration::from_micros(500);
-        const NAPS: usize = 1000;
+        const POLL_INTERVAL: Duration = Duration::from_micros(500);
+        const MAX_POLLS: usize = 1000;
         const FLAGS: c_int = libc::WNOHANG | libc::__WCLONE;
         // SAFETY: the id is our child's until we have collected it.
         unsafe { libc::kill(self.0, libc::SIGKILL) };
         // One that is stuck inside the driver may never die, so we do not wait for long.
-        for _ in 0..NAPS {
+        for _ in 0..MAX_POLLS {
             // SAFETY: as above, and the status may be null.
             if unsafe { libc::waitpid(self.0, ptr::null_mut(), FLAGS) } != 0 {
                 return;
             }
-            thread::sleep(NAP);
+            thread::sleep(POLL_INTERVAL);
         }
     }
 }

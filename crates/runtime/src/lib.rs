@@ -20,4 +20,4 @@ pub use layer::{Handler, Layer, Next, Stage};
 pub use library::{Library, cast};
 pub use memory::Memory;
 pub use outcome::{Outcome, check};
-pub use runtime::{Route, Runtime, set_door};
+pub use runtime::{Route, Runtime, set_public_address_finder};

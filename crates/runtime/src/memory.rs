@@ -32,10 +32,10 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// `door` gives the address at which to call the allocator. `driver` is as for [`Places::of`].
+    /// `address_of` gives the address at which to call the allocator. `driver` is as for [`Places::of`].
     pub(super) fn of(
         runtime: &Library,
-        door: impl Fn(Function) -> Option<usize>,
+        address_of: impl Fn(Function) -> Option<usize>,
         driver: impl FnOnce() -> Option<&'static Library>,
     ) -> Option<Self> {
         /// Whichever of the three equivalent functions this runtime's API has.
@@ -55,7 +55,7 @@ impl Memory {
             Api::Hip => (Function::hipMalloc, Function::hipFree),
             Api::Miopen => return None,
         };
-        let (allocate, free) = (door(allocate)?, door(free)?);
+        let (allocate, free) = (address_of(allocate)?, address_of(free)?);
         let errors = |take, peek| runtime.function(take).zip(runtime.function(peek));
         Some(Self {
             // SAFETY: each role fixes these parameters, and a device pointer is a word.
@@ -105,8 +105,8 @@ impl Memory {
     ) -> Outcome<Status> {
         // SAFETY: the caller's promise.
         unsafe {
-            match self.places.away(stream)? {
-                None => self.beside_captures(|| (self.allocate)(block, size)),
+            match self.places.place_if_not_current(stream)? {
+                None => self.with_relaxed_capture(|| (self.allocate)(block, size)),
                 Some(there) => self.allocate_at(there, block, size),
             }
         }
@@ -125,7 +125,7 @@ impl Memory {
     #[cold]
     unsafe fn allocate_at(&self, there: Place, block: *mut usize, size: usize) -> Outcome<Status> {
         // SAFETY: the caller's promise.
-        let allocate = || self.beside_captures(|| unsafe { (self.allocate)(block, size) });
+        let allocate = || self.with_relaxed_capture(|| unsafe { (self.allocate)(block, size) });
         let (attempt, restored) = self.places.at(there, allocate)?;
         let Err(not_restored) = restored else { return attempt };
         // The program has to hear that its thread is on another device, so the allocation fails.
@@ -144,7 +144,7 @@ impl Memory {
     #[inline(always)]
     pub unsafe fn free_after(&self, stream: Option<Stream>, block: usize) -> Outcome {
         // SAFETY: the vendor checks both. NVIDIA does not promise that a free waits by itself.
-        self.beside_captures(|| unsafe {
+        self.with_relaxed_capture(|| unsafe {
             stream.map_or(Ok(()), |stream| check((self.synchronize)(stream)))?;
             check((self.free)(block))
         })?
@@ -153,7 +153,7 @@ impl Memory {
     /// While any thread captures a graph, a plain allocation, free or wait fails and ruins the
     /// capture, unless the calling thread is in relaxed mode.
     #[inline(always)]
-    pub fn beside_captures<T>(&self, work: impl FnOnce() -> T) -> Outcome<T> {
+    pub fn with_relaxed_capture<T>(&self, work: impl FnOnce() -> T) -> Outcome<T> {
         let mut mode = RELAXED_CAPTURE;
         // SAFETY: it swaps this thread's mode with `mode`.
         check(unsafe { (self.exchange_capture_mode)(&mut mode) })?;

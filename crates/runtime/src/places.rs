@@ -90,7 +90,7 @@ impl Places {
 
     /// `stream`'s place, unless it is the current one. The stream must not be capturing.
     #[inline(always)]
-    pub fn away(&self, stream: Stream) -> Outcome<Option<Place>> {
+    pub fn place_if_not_current(&self, stream: Stream) -> Outcome<Option<Place>> {
         if stream.is_default() {
             return Ok(None);
         }
@@ -112,7 +112,7 @@ impl Places {
 
     /// Runs `work` where `stream` is, and then restores the current place.
     pub fn at_stream<T>(&self, stream: Stream, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
-        match self.away(stream)? {
+        match self.place_if_not_current(stream)? {
             Some(there) => self.at(there, work),
             None => Ok((work(), Ok(()))),
         }

@@ -44,12 +44,12 @@ static RUNTIMES: Shared<Runtimes> = Shared::new(Runtimes { loaded: Vec::new(), a
 const RECENT: usize = 64;
 
 /// Turns a runtime's own function into the pointer that a program would be given for it.
-type Door = fn(&'static Runtime, Function, usize) -> usize;
+type PublicAddress = fn(&'static Runtime, Function, usize) -> usize;
 
-static DOOR: OnceLock<Door> = OnceLock::new();
+static PUBLIC_ADDRESS: OnceLock<PublicAddress> = OnceLock::new();
 
-pub fn set_door(door: Door) {
-    DOOR.get_or_init(|| door);
+pub fn set_public_address_finder(address_of: PublicAddress) {
+    PUBLIC_ADDRESS.get_or_init(|| address_of);
 }
 
 impl PartialEq for Runtime {
@@ -140,8 +140,8 @@ impl Runtime {
     }
 
     /// Whether [`Self::retire_unloaded`] has work to do. This takes no lock of the loader's.
-    pub fn any_has_gone() -> bool {
-        RUNTIMES.with(|runtimes| runtimes.loaded.iter().any(|one| !one.landmark.is_there()))
+    pub fn any_was_unloaded() -> bool {
+        RUNTIMES.with(|runtimes| runtimes.loaded.iter().any(|one| !one.landmark.is_still_loaded()))
     }
 
     /// Notes which runtimes have been unloaded, so that another at the same address starts afresh.
@@ -206,10 +206,10 @@ impl Runtime {
             // SAFETY: it only stores a number. If it fails, so will the program's call.
             let _ = ask(|device| unsafe { current(device) });
         }
-        let door = |function| self.front_door(function);
+        let address_of = |function| self.public_address(function);
         let driver = || Self::reached_from(Api::CudaDriver, self.extent.start).map(Self::deref);
         // Outside the cell, because finding a function may ask the loader.
-        let found = contain(|| Memory::of(self, door, driver)).flatten();
+        let found = contain(|| Memory::of(self, address_of, driver)).flatten();
         let memory = fork::postponed(|| self.memory.get_or_init(|| found)).as_ref()?;
         self.usable_memory.store(ptr::from_ref(memory).cast_mut(), Publish);
         Some(memory)
@@ -218,8 +218,8 @@ impl Runtime {
     /// The address at which the program would call `function`. That goes through our watcher and
     /// any interposer behind us, because one that enforces a memory quota must see what we
     /// allocate.
-    fn front_door(&'static self, function: Function) -> Option<usize> {
+    fn public_address(&'static self, function: Function) -> Option<usize> {
         let own = self.address_of(function)?;
-        Some(DOOR.get().map_or(own, |door| door(self, function, own)))
+        Some(PUBLIC_ADDRESS.get().map_or(own, |address_of| address_of(self, function, own)))
     }
 }

@@ -20,7 +20,7 @@ use gpushim_host::{contain, environment};
 use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage};
 
 /// What a runtime found when it started.
-struct Reading {
+struct MasksAtStart {
     runtime: &'static Runtime,
     variables: Variables,
     starter: Option<PathBuf>,
@@ -28,7 +28,7 @@ struct Reading {
     has_warned: bool,
 }
 
-static READINGS: Shared<Vec<Reading>> = Shared::new(Vec::new());
+static READINGS: Shared<Vec<MasksAtStart>> = Shared::new(Vec::new());
 
 /// Called once for each runtime, before anything uses it.
 pub fn prepare(runtime: &'static Runtime) {
@@ -59,13 +59,13 @@ fn note(runtime: &'static Runtime) {
         contain(compare);
     }
 
-    let is_known = |readings: &mut Vec<Reading>| readings.iter().any(|r| r.runtime == runtime);
+    let is_known = |readings: &mut Vec<MasksAtStart>| readings.iter().any(|r| r.runtime == runtime);
     if READINGS.with(is_known) {
         return;
     }
     let (variables, starter) = (environment::device_variables(), starter::find());
     let reading =
-        Reading { runtime, variables, starter, pid: std::process::id(), has_warned: false };
+        MasksAtStart { runtime, variables, starter, pid: std::process::id(), has_warned: false };
     READINGS.with(|readings| {
         if !is_known(readings) {
             readings.push(reading);
@@ -78,20 +78,20 @@ fn note(runtime: &'static Runtime) {
 pub fn compare() {
     READINGS.with(|readings| {
         // A forked child may set a mask for the program that it is about to become.
-        let is_open = |r: &&mut Reading| !r.has_warned && r.pid == std::process::id();
+        let is_open = |r: &&mut MasksAtStart| !r.has_warned && r.pid == std::process::id();
         for reading in readings.iter_mut().filter(is_open) {
             reading.has_warned = warn_if_changed(reading);
         }
     });
 }
 
-fn warn_if_changed(reading: &Reading) -> bool {
+fn warn_if_changed(reading: &MasksAtStart) -> bool {
     let (runtime, names) = match reading.runtime.api() {
         Api::Hip | Api::Miopen => ("HIP", &MASKS[..]),
         Api::CudaRuntime | Api::CudaDriver => ("CUDA", &[CUDA_MASK, CUDA_ORDER][..]),
     };
     let then = &reading.variables;
-    if names.iter().all(|name| is_still(name, then.get(name))) {
+    if names.iter().all(|name| still_has_value(name, then.get(name))) {
         return false;
     }
     let now = environment::device_variables();
@@ -110,7 +110,7 @@ fn warn_if_changed(reading: &Reading) -> bool {
 }
 
 /// Reads the environment in place, since a call must not allocate.
-fn is_still(name: &str, value: Option<&str>) -> bool {
+fn still_has_value(name: &str, value: Option<&str>) -> bool {
     let value_in = |entry| {
         // SAFETY: an entry is a C string, and we do not keep the borrow.
         let entry = unsafe { environment::if_prefixed(entry, name) }?;

@@ -12,9 +12,9 @@ use crate::watch::outcomes;
 
 pub const FIX: Fix = Fix::HipPoolRetry;
 /// How long we wait for earlier frees to take effect.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const MAX_WAIT: Duration = Duration::from_secs(2);
 /// Between two trims.
-pub const PAUSE: Duration = Duration::from_millis(1);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 pub fn state(runtime: &Runtime) -> FixState {
     settings().decide(FIX, runtime.release, true)

@@ -10,7 +10,7 @@ use gpushim_plan::rules::hip_pool_corruption::OLD_HEAP;
 use gpushim_plan::{Fix, FixState};
 
 use super::blocks;
-use super::common::{PATIENCE, PAUSE, announce, mebibytes, state};
+use super::common::{MAX_WAIT, POLL_INTERVAL, announce, mebibytes, state};
 use super::pool::Pool;
 use crate::fixes::shown_variables;
 use crate::fixes::support::out_of_memory;
@@ -108,13 +108,13 @@ fn idle(pools: &[Pool]) -> Option<usize> {
 }
 
 fn make_room(pools: &[Pool], size: usize) -> Option<()> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + MAX_WAIT;
     loop {
         pools.iter().try_for_each(Pool::trim)?;
         if idle(pools)? == 0 || pools[0].free_on_device()? >= size || Instant::now() >= deadline {
             return Some(());
         }
-        thread::sleep(PAUSE);
+        thread::sleep(POLL_INTERVAL);
     }
 }
 

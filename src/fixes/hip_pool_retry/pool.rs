@@ -110,7 +110,7 @@ impl Pool {
     pub fn null_stream_is_idle(&self) -> Option<bool> {
         let query = self.function(api::hipStreamQuery)?;
         // SAFETY: every device has a null stream.
-        let ask = || self.memory.beside_captures(|| unsafe { query(Stream::NULL) });
+        let ask = || self.memory.with_relaxed_capture(|| unsafe { query(Stream::NULL) });
         Some(check(self.on_device(ask)?.ok()?).is_ok())
     }
 

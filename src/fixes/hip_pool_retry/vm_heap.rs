@@ -15,7 +15,7 @@ use gpushim_plan::FixState;
 
 use super::blocks::{self, Block};
 use super::claims::{Claim, note_wait};
-use super::common::{PATIENCE, PAUSE, announce, mebibytes, state};
+use super::common::{MAX_WAIT, POLL_INTERVAL, announce, mebibytes, state};
 use super::pool::Pool;
 use crate::fixes::support::out_of_memory;
 use gpushim_abi::arguments::Allocation;
@@ -77,13 +77,13 @@ impl Request<'_> {
 
     #[cold]
     fn make_room(&self) -> Option<Outlook> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_WAIT;
         let mut outlook = self.look(false)?;
         let (could_fit, could_improve) = (outlook.may_fit, outlook.may_improve);
         let mut pause = Duration::ZERO;
         while self.may_act && outlook.may_improve {
             drop(outlook);
-            thread::sleep(mem::replace(&mut pause, PAUSE));
+            thread::sleep(mem::replace(&mut pause, POLL_INTERVAL));
             // Unmapping waits for the null stream, which may be waiting for this thread.
             let trimmed = self.pool.null_stream_is_idle()? && self.pool.trim().is_some();
             outlook = self.look(trimmed)?;

@@ -17,7 +17,7 @@ use gpushim_runtimes::Runtime;
 /// Gives the `NAME=value` to add if HIP starts now.
 type Entry = Box<dyn Fn() -> Option<&'static CStr> + Send>;
 
-struct Private {
+struct PrivateEnvironment {
     runtime: &'static Runtime,
     /// What this copy of HIP takes for `environ`.
     cell: &'static AtomicPtr<*const c_char>,
@@ -28,7 +28,7 @@ struct Private {
 }
 
 /// The copies of HIP that have yet to start.
-static WAITING: Shared<Vec<Private>> = Shared::new(Vec::new());
+static WAITING: Shared<Vec<PrivateEnvironment>> = Shared::new(Vec::new());
 
 /// When `runtime` starts, its environment will have what `addition` gives then, ahead of the real one.
 pub fn add(
@@ -44,7 +44,8 @@ pub fn add(
         // In this order, a failure leaves nothing behind that could change what HIP reads.
         hip_start::listen(runtime, move || started(runtime))?;
         let (cell, additions) = (Box::leak(Box::default()), vec![Box::new(addition) as Entry]);
-        let mut private = Private { runtime, cell, entries: &[], additions, imports: Vec::new() };
+        let mut private =
+            PrivateEnvironment { runtime, cell, entries: &[], additions, imports: Vec::new() };
         private.refresh();
         let targets: [(&[&CStr], usize); 2] = [
             (&[c"pthread_once"], once as *const () as usize),
@@ -64,7 +65,8 @@ pub fn add(
 /// HIP has read its variables, so its calls need no longer pay for the hook.
 fn started(runtime: &Runtime) {
     // SAFETY: HIP is starting, so it is loaded.
-    let undo = |private: &Private| private.imports.iter().all(|i| unsafe { i.undo() }.is_ok());
+    let undo =
+        |private: &PrivateEnvironment| private.imports.iter().all(|i| unsafe { i.undo() }.is_ok());
     WAITING.with(|waiting| waiting.retain(|private| private.runtime != runtime || !undo(private)));
 }
 
@@ -73,12 +75,12 @@ unsafe extern "C-unwind" fn once(control: *mut c_void, routine: *const c_void) -
     unsafe extern "C-unwind" {
         fn pthread_once(control: *mut c_void, routine: *const c_void) -> c_int;
     }
-    contain(|| WAITING.with(|waiting| waiting.iter_mut().for_each(Private::refresh)));
+    contain(|| WAITING.with(|waiting| waiting.iter_mut().for_each(PrivateEnvironment::refresh)));
     // SAFETY: these are the arguments that HIP meant for it.
     unsafe { pthread_once(control, routine) }
 }
 
-impl Private {
+impl PrivateEnvironment {
     fn refresh(&mut self) {
         // Of two entries with one name, HIP takes the first.
         let ours = self.additions.iter().filter_map(|addition| addition()).map(CStr::as_ptr);

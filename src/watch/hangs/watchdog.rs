@@ -72,7 +72,7 @@ pub(super) fn reset_in_child() {
 fn watch(limit: Duration) {
     let tick = (limit / 10).clamp(Duration::from_millis(1), Duration::from_millis(250));
     let mut timings = Timings::new();
-    while THREAD.goes_on() {
+    while THREAD.should_continue() {
         thread::sleep(tick);
         timings = aged(&timings, tick);
         if history::note_returns() {

@@ -61,7 +61,7 @@ fn defined_by(module: &Module) -> Option<Interpreter> {
 
 /// The frames of the thread `pthread`, which is held in its call, innermost first.
 pub fn stack(peeker: &Peeker, pthread: usize) -> Option<Vec<String>> {
-    let python = INTERPRETER.get().filter(|python| python.library.is_there())?;
+    let python = INTERPRETER.get().filter(|python| python.library.is_still_loaded())?;
     let reader = Reader { peeker, python };
     let Layout { innermost: (near, far), frame_previous, .. } = reader.python.layout;
     let first = reader.pointer(reader.state_of(pthread)?, near)?;

@@ -41,10 +41,10 @@ pub(super) fn with<T>(
     runtime: Option<&'static gpushim_runtime>,
     work: impl FnOnce(&'static gpushim_runtime) -> Result<T>,
 ) -> Result<T> {
-    let result = runtime_queue::held_back(|| {
+    let result = runtime_queue::without_opening(|| {
         let _watched = hooks::watch(function);
         work(given_or_default(runtime)?)
     })?;
-    runtime_queue::catch_up();
+    runtime_queue::open_if_started();
     Ok(result)
 }

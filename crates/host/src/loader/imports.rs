@@ -123,11 +123,11 @@ pub unsafe fn write(module: &Module, changes: &[(usize, usize)]) -> io::Result<(
         }
     };
     let places = changes.iter().map(|&(address, _)| address..address + size_of::<usize>());
-    unsealed(module, places, || changes.iter().for_each(store))
+    with_writable(module, places, || changes.iter().for_each(store))
 }
 
 /// Runs `change` while `places` in `module` can be written. Fails unless all are in its data.
-pub fn unsealed(
+pub fn with_writable(
     module: &Module,
     places: impl Iterator<Item = Range<usize>>,
     change: impl FnOnce(),

@@ -34,7 +34,7 @@ impl Landmark {
         Self(addresses.map(|address| (address, unsafe { *(address as *const u32) })).collect())
     }
 
-    pub fn is_there(&self) -> bool {
+    pub fn is_still_loaded(&self) -> bool {
         let _errno = SavedErrno::now();
         self.0.iter().all(|&(address, word)| {
             // A requeue of zero waiters only compares the word at `address`. If that is unmapped,

@@ -15,7 +15,7 @@ pub const ALL_CALLERS: Range<usize> = 0..usize::MAX;
 pub struct Binding {
     pub address: usize,
     /// The return addresses for which that holds, until a module is loaded or unloaded.
-    pub audience: Range<usize>,
+    pub callers: Range<usize>,
 }
 
 /// The definition of `name` that the module holding `caller` would have bound to.
@@ -82,8 +82,8 @@ struct Candidate<'a> {
 fn search(needs: Needs, name: &CStr, marker: &CStr, caller: usize) -> Option<Search> {
     let mut candidates = candidates(needs, name, marker);
     let first = candidates.first()?;
-    let settled = |address, audience| {
-        let binding = Binding { address, audience };
+    let settled = |address, callers| {
+        let binding = Binding { address, callers };
         Some(Search { binding, if_global: Vec::new(), version: None })
     };
     if candidates.len() == 1 {
@@ -102,13 +102,13 @@ fn search(needs: Needs, name: &CStr, marker: &CStr, caller: usize) -> Option<Sea
         return settled(first.address, caller..caller + 1);
     };
     let module = needs.0[caller].read();
-    let (audience, version) = (module.extent(), module.dynamic.wanted_version(name));
+    let (callers, version) = (module.extent(), module.dynamic.wanted_version(name));
     let suits = |c: &Candidate| version.is_none() || c.version.is_none() || c.version == version;
     if candidates.iter().any(suits) {
         candidates.retain(suits);
     }
     if candidates[0].module < at_start_up || candidates.len() == 1 {
-        return settled(candidates[0].address, audience);
+        return settled(candidates[0].address, callers);
     }
 
     let local = needs.local_scope(caller);
@@ -117,7 +117,7 @@ fn search(needs: Needs, name: &CStr, marker: &CStr, caller: usize) -> Option<Sea
     let is_earlier =
         |c: &&Candidate| own.is_none_or(|own| c.module < local[0] && c.module != own.module);
     Some(Search {
-        binding: Binding { address: own.unwrap_or(&candidates[0]).address, audience },
+        binding: Binding { address: own.unwrap_or(&candidates[0]).address, callers },
         if_global: candidates
             .iter()
             .filter(is_earlier)

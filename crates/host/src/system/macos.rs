@@ -59,9 +59,10 @@ pub fn discard_pending(signals: &libc::sigset_t) {
 
 /// It polls, since older systems have no public way to wait on a word.
 pub fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
-    const NAP: Duration = Duration::from_millis(20);
-    let naps = (0..limit.as_millis() / NAP.as_millis()).take_while(|_| word.load(Acquire) == seen);
-    naps.for_each(|_| thread::sleep(NAP));
+    const POLL_INTERVAL: Duration = Duration::from_millis(20);
+    let polls = (0..limit.as_millis() / POLL_INTERVAL.as_millis())
+        .take_while(|_| word.load(Acquire) == seen);
+    polls.for_each(|_| thread::sleep(POLL_INTERVAL));
 }
 
 pub fn wake(_word: &AtomicU32) {}
