@@ -1,7 +1,9 @@
-//! The first door: as a module starts, what the loader bound to our exports is bound again.
+//! Imports. As a module starts, we rebind each import that the loader resolved to one of our
+//! exports.
 //!
-//! A function goes through a thunk to the runtime that the loader would have chosen for that module.
-//! A variable that has a function's name is itself again, and a weak reference to nothing is null.
+//! A function is bound to a thunk, which leads to the runtime that the loader would have chosen for
+//! that module. Our exports must not change anything else: a variable that shares a name with one
+//! is bound to its real definition, and a weak reference that nothing else defines becomes null.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -132,7 +134,8 @@ fn copy_again(program: &Module, place: &Relocation, original: &Found) -> io::Res
     })
 }
 
-/// It goes by what each entry holds, and so reads few names: PyTorch has hundreds of thousands.
+/// Filters by the value in each entry first, so that it reads few names: PyTorch has hundreds of
+/// thousands.
 #[inline(always)]
 fn each_reference(module: &Module, mut visit: impl FnMut(Reference)) {
     let (ours, own, dynamic) = (our_code(), module.extent(), module.dynamic);

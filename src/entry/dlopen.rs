@@ -15,7 +15,7 @@ extern "C" fn opening(frame: &mut Frame) -> usize {
     if let Some(path) = unsafe { wheel_libraries::substitute(name, flags, frame.return_address) } {
         frame.registers[0] = path.as_ptr() as usize;
     }
-    // A deep-bound library's `dlclose` passes us by, and this load may reuse the address.
+    // We do not see a deep-bound library's `dlclose`, and this load may reuse the freed address.
     if load::any_deep_binding() {
         wiring::retire_unloaded();
     }

@@ -1,4 +1,4 @@
-//! The second door: `dlsym`.
+//! Our `dlsym`.
 //!
 //! `RTLD_NEXT` and `RTLD_DEFAULT` take their meaning from the return address, so any look-up that
 //! is none of our business jumps on to the real `dlsym` with the stack as it came.
@@ -41,7 +41,7 @@ extern "C" fn route(frame: &mut Frame) -> usize {
     next::DLSYM.address()
 }
 
-/// What `dlsym` should return, or `None` if the real one will say it better.
+/// What `dlsym` should return, or `None` to leave the call to the real one.
 #[cold]
 fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usize> {
     let name = function.symbol();
@@ -66,7 +66,8 @@ fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usiz
                 }
                 found if is_ours(found) => behind_handle(handle, function),
                 found if is_vendors(found) => Some(found),
-                // Its calls come to us next, and must not pass a hook twice.
+                // That interposer forwards its calls to us, and they must not pass through our
+                // layers twice.
                 found if scope::is_interposer_in_front(found, function.api().marker()) => {
                     return None;
                 }

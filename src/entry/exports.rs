@@ -1,5 +1,6 @@
-//! Our exports of the vendors' names. They draw the loader's references to us, so that
-//! [`super::binding`] finds them. Calls come here only from a module that it could not bind.
+//! Our exports of the vendors' names. The loader resolves each module's imports to them, which is
+//! how [`super::binding`] finds those imports. Calls come here only from a module that it could not
+//! bind.
 
 #![allow(non_snake_case)]
 

@@ -55,7 +55,7 @@ extern "C-unwind" fn open_afterwards(call: &Call, next: Next) -> usize {
     let route = call.route();
     let result = runtime_queue::without_opening(|| next.call(call));
     // After a failure, the tasks' own calls could overwrite the last error.
-    if is_public(route.function) && Call::status(result) == SUCCESS {
+    if is_called_by_program(route.function) && Call::status(result) == SUCCESS {
         runtime_queue::open_if_started();
     }
     if !runtime_queue::is_waiting() {
@@ -64,9 +64,10 @@ extern "C-unwind" fn open_afterwards(call: &Call, next: Next) -> usize {
     result
 }
 
-/// A CUDA runtime starts the driver under a lock, which a task would need. By the time that it
+/// Whether the program made this call itself, so that tasks can safely run after it. A CUDA runtime
+/// calls the driver while it starts, under a lock that a task would need. By the time that it
 /// allocates or waits for the program, it has finished starting.
-fn is_public(function: Function) -> bool {
+fn is_called_by_program(function: Function) -> bool {
     match function.role() {
         Role::Register => false,
         Role::Allocate | Role::AllocateShaped | Role::AllocateAsync | Role::Synchronize => true,

@@ -67,7 +67,8 @@ fn meet(address: usize) {
     let has_settings = libc_has_started();
     if arrivals.is_some() || markers != [None; _] {
         fork::postponed(|| {
-            // This load may be where a runtime was that another thread has only just unloaded.
+            // Another thread may just have unloaded a runtime, and this load may have taken its
+            // address.
             wiring::retire_unloaded();
             if let Some(arrivals) = arrivals {
                 // SAFETY: we are in that module's start-up code.

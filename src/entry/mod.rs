@@ -1,6 +1,6 @@
-//! Every way into the library. The three doors to a vendor's function are [`binding`], [`dlsym`]
-//! and [`proc_address`], and [`wiring`] gives all three the same route. The [`exports`] serve the
-//! modules that could not be bound.
+//! Every way into the library. A program reaches a vendor's function through one of three *doors*:
+//! an import ([`binding`]), [`dlsym`], or GetProcAddress ([`proc_address`]). [`wiring`] gives all
+//! three the same route. The [`exports`] serve the modules that could not be bound.
 
 mod binding;
 mod constructor;

@@ -1,5 +1,4 @@
-//! The third door: `cuGetProcAddress` and its kin, through which a static CUDA runtime finds the
-//! driver.
+//! `cuGetProcAddress` and the like, through which a static CUDA runtime finds the driver.
 //!
 //! One name stands for several functions with different parameters, and each driver adds more. So
 //! the name only narrows the search, and an answer is wrapped only if its address proves it.
@@ -43,7 +42,7 @@ fn identify(name: &CStr, answer: usize) -> Option<Function> {
     let named =
         |f: &Function| f.name().starts_with(name) && [f.name(), f.base_name()].contains(&name);
     let api = Function::exported().find(named)?.api();
-    // An answer in our own library has come through another door already.
+    // An address in our own library is one of our thunks or exports, and needs no wrapping.
     if our_code().contains(&answer) {
         return None;
     }

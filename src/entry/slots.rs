@@ -28,7 +28,7 @@ static IN_USE: AtomicBool = AtomicBool::new(false);
 struct CachedRoute {
     callers: Range<usize>,
     route: &'static Route,
-    /// It holds while the function's slot holds this.
+    /// The entry is valid only while the function's slot holds this epoch.
     epoch: AtomicIsize,
     next: Option<&'static CachedRoute>,
 }

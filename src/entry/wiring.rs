@@ -76,7 +76,7 @@ pub fn import_of(function: Function, target: usize, runtime: usize) -> usize {
 
 /// The pointer to give `caller` in place of `target`, which is `function`.
 pub fn pointer_to(function: Function, target: usize, caller: usize) -> usize {
-    // The vendor's own pointer meets no tripwire.
+    // The caller may get the vendor's own pointer, which has no tripwire, so check the masks now.
     too_late::compare();
     let route = route_to(function, target, caller);
     route.and_then(|(route, _)| or_warn(route.pointer(), function)).unwrap_or(target)
@@ -153,7 +153,8 @@ pub fn await_first_call() {
 
 diverted!(tripped => first_use);
 
-/// A function is new to the program: a rare moment, and one at which it is using a GPU.
+/// Runs at the program's first call of a function. That is rare and shows that it uses a GPU, so it
+/// is a cheap moment for checks.
 extern "C" fn first_use(frame: &mut Frame) -> usize {
     // SAFETY: only a jump through a route leads here, and it carries that route.
     let route = unsafe { &*(frame.carried as *const Route) };

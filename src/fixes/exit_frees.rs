@@ -1,9 +1,10 @@
 //! HIP's destructors tear down what another thread's free is still using. RCCL's proxy threads, for
 //! one, free during exit.
 //!
-//! Every free and destroy passes a gate, which closes just before the first of those destructors.
-//! To get that place, we follow each one that HIP registers as it loads with a handler of our own.
-//! The program's are registered later, so they run earlier, with the gate still open.
+//! Every free and destroy passes a gate, which must close just before the first of those
+//! destructors runs. Exit handlers run in reverse order, so we register a handler that closes the
+//! gate after each destructor that HIP registers as it loads. The program's destructors are
+//! registered later, so they run while the gate is still open.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -32,7 +33,7 @@ const MAX_POLLS: usize = 2000;
 /// The sign bit of a runtime's `frees_in_flight`.
 const CLOSED: isize = isize::MIN;
 
-/// One runtime's. A `dlclose` shuts that one down too, and must leave the others be.
+/// The shutdown state of one runtime. A `dlclose` shuts down only that runtime, not the others.
 struct Shutdown {
     runtime: &'static Runtime,
     closer: AtomicUsize,
@@ -56,7 +57,7 @@ pub struct ExitFrees;
 
 impl Cure for ExitFrees {
     fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
-        /// The threads whose calls were in flight are gone.
+        /// A forked child does not have the threads whose calls were in flight.
         extern "C" fn in_child() {
             shutdowns().for_each(|one| _ = one.runtime.frees_in_flight.fetch_and(CLOSED, Relaxed));
         }
@@ -203,7 +204,7 @@ unsafe extern "C" fn register_destructor(
     status
 }
 
-/// Of all its registrations, only the first to run finds the gate open.
+/// Closes the gate. It is registered many times, and only the first to run has any effect.
 unsafe extern "C" fn close(shutdown: *mut c_void) {
     // SAFETY: it was registered with a leaked `Shutdown`.
     let Shutdown { runtime, closer, .. } = unsafe { &*shutdown.cast::<Shutdown>() };

@@ -1,7 +1,7 @@
 //! Carries out every rule that shows variables to HIP or to a library that uses it.
 //!
-//! A rule is asked twice: as HIP is found, whether it could come to hold, and as HIP starts, when the
-//! masks can no longer change.
+//! A rule is evaluated twice: when HIP is found, to learn whether it could apply, and when HIP
+//! starts, because only then are the masks final.
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

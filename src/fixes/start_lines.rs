@@ -1,7 +1,7 @@
-//! Gets what we had to say at a process's start to the process that uses a GPU.
+//! Delivers the lines that we log at start-up to the process that uses a GPU.
 //!
-//! That may be a child. A shell that has its mask repaired says nothing, and its children find
-//! nothing left to repair, so the lines travel in a variable.
+//! That may be a child of this one. A shell whose mask we repair uses no GPU, so it prints nothing,
+//! and its children have nothing left to repair. So the lines are passed down in a variable.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 

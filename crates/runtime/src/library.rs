@@ -18,9 +18,9 @@ pub struct Library {
     /// As exactly as can be told without starting it.
     pub version: Option<String>,
     pub extent: Range<usize>,
-    /// As the loader has it.
+    /// The path as the loader has it.
     opened_as: PathBuf,
-    /// Those of our tables that it defines, so that a hook need not ask the loader for one.
+    /// The functions of our tables that it defines, so that a hook need not ask the loader for one.
     functions: Box<[(Function, usize)]>,
     has_marker: bool,
     pub(super) landmark: Landmark,

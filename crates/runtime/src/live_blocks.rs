@@ -96,7 +96,7 @@ impl Ledger {
     }
 
     fn hold(&mut self, address: usize, block @ (device, size): (Device, u64)) {
-        // An address that comes again was freed behind our back, as by a reset of its device.
+        // If we still have this address, it was freed without our seeing it, as by a device reset.
         self.release(address);
         self.blocks.insert(address, block);
         let entry = self.entry(device);

@@ -1,4 +1,5 @@
-//! The way to one function of one runtime. All three doors lead through the same route.
+//! The way to one function of one runtime. Imports, `dlsym` and GetProcAddress all use the same
+//! route.
 
 use std::ffi::CStr;
 use std::mem::{self, offset_of};
@@ -53,8 +54,8 @@ pub struct RouteOf<R: 'static> {
     first_state: u8,
     /// Null until a pointer to this route is wanted.
     thunk: AtomicPtr<Thunk>,
-    /// Code that gets the first call, and the first after [`Self::arm`], with the route carried.
-    /// It goes on to where [`Self::disarm`] says.
+    /// Code that runs once, at the first call and at the first after each [`Self::arm`]. It gets
+    /// the route as the carried word, and continues at the address that [`Self::disarm`] returns.
     tripwire: Option<usize>,
     /// The word that names a stream, and the stream that null stands for.
     pub(super) stream: Option<(usize, Stream)>,
@@ -220,8 +221,9 @@ impl<R: Deref<Target = Library>> RouteOf<R> {
             let is_free = |&index: &usize| {
                 // SAFETY: a thunk's route is null or leaked.
                 let owner = unsafe { (Thunk::numbered(index).route() as *const Self).as_ref() };
-                // A pointer into an unloaded library is dead, and so is our stand-in for it. One
-                // that leads to an interposer outlives the runtime behind that.
+                // A thunk can be reused once its target has been unloaded, as no caller may use
+                // that pointer any more. If the target is an interposer, it outlives the runtime,
+                // so the thunk stays.
                 owner.is_none_or(|owner| {
                     !owner.runtime.is_loaded() && owner.runtime.extent.contains(&owner.target)
                 })

@@ -155,8 +155,8 @@ impl Runtime {
         });
     }
 
-    /// Wakes the dormant layers of a role. From before this call, their fix must no longer give out
-    /// dormant ones.
+    /// Wakes the dormant layers of the functions that have `role`. The fix must first stop making
+    /// dormant layers, or a route made meanwhile would be missed.
     pub fn wake(&self, role: Role) {
         self.each_route(|route| {
             if route.function.role() == role {

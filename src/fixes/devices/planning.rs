@@ -64,7 +64,8 @@ fn make() -> Option<Box<Plan>> {
     Some(Box::new(Plan { before: variables, start, unreadable: machine.err() }))
 }
 
-/// The libraries that the program links start before us, so we have met them already.
+/// The version of the HIP that the program links, if any. Linked libraries start before our
+/// constructor, so we have seen it by now.
 fn linked_hip() -> Option<Version> {
     Runtime::all().into_iter().find(|runtime| runtime.api() == Api::Hip)?.release.version
 }

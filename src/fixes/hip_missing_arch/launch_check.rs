@@ -16,7 +16,7 @@ use gpushim_runtimes::Memory;
 
 const INDEX_BITS: u32 = 10;
 
-/// Pairs of kernel and GPU that have passed. A collision costs only another question.
+/// A cache of the pairs of kernel and GPU that have code. A collision only repeats the check.
 static PASSED: [AtomicUsize; 1 << INDEX_BITS] = [const { AtomicUsize::new(0) }; _];
 
 /// Whether HIP would crash on a launch of `kernel` on `device`.

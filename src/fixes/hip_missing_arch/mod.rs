@@ -1,4 +1,4 @@
-//! When one visible GPU has no code in a fat binary, HIP gives that binary up for the others too.
+//! When a fat binary has no code for one visible GPU, HIP refuses it on the other GPUs too.
 //!
 //! We register a copy of the bundle's header with an alias for each such GPU. HIP then serves every
 //! GPU, and the loader refuses the alias if that GPU is ever asked to run it.

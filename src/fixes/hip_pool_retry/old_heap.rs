@@ -118,8 +118,8 @@ fn make_room(pools: &[Pool], size: usize) -> Option<()> {
     }
 }
 
-/// The old heap serves a request with the whole of a somewhat larger block. Where that is what a
-/// program lacks, our choice of heap has failed it, and the user has to hear so.
+/// The old heap serves a request with the whole of a somewhat larger block. Warns if an allocation
+/// failed only because of that waste, since we chose this heap.
 fn explain_waste(pools: &[Pool], size: usize) -> Option<()> {
     static SAID: AtomicBool = AtomicBool::new(false);
     if SAID.load(Relaxed) {

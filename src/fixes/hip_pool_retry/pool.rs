@@ -100,7 +100,8 @@ impl Pool {
         check(self.on_device(|| unsafe { query(&mut free, &mut total) })?).ok().map(|()| free)
     }
 
-    /// Asking for its id is the one way to do so that neither waits nor enqueues anything.
+    /// Creates the device's null stream by asking for its id, the only way that neither waits nor
+    /// enqueues anything.
     pub fn create_null_stream(&self) -> Option<()> {
         let query = self.memory.hip.as_ref()?.stream_id?;
         // SAFETY: it only stores a number.

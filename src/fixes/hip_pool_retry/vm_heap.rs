@@ -50,7 +50,7 @@ struct Outlook {
     claim: Claim,
     /// False only if HIP is sure to fail.
     may_fit: bool,
-    /// Whether a trim or a wait could make that surer.
+    /// Whether a trim or a wait could make it more likely to fit.
     may_improve: bool,
 }
 

@@ -43,12 +43,12 @@ diverted!(hsa_init => starting);
 
 extern "C" fn starting(frame: &mut Frame) -> usize {
     let (original, listeners) = WATCHED.with(|all| {
-        // If the caller is none of them, a wrapper stands between, and the latest is the best guess.
+        // If the caller is not a HIP that we know, a wrapper made the call. Assume the latest HIP.
         all.retain(|watched| watched.runtime.is_loaded());
         let caller = all.iter().rposition(|w| w.runtime.extent.contains(&frame.return_address));
         let index = caller.unwrap_or(all.len() - 1);
         let watched = &mut all[index];
-        // Should this fail, we stay in the way, and have nothing more to do there.
+        // If this fails, our hook stays in place, and only forwards from now on.
         // SAFETY: the module is calling us, so it is loaded.
         contain(|| unsafe { watched.import.undo() });
         (watched.import.original(), std::mem::take(&mut watched.listeners))

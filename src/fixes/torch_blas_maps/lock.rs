@@ -57,8 +57,8 @@ impl Lock {
         }
     }
 
-    /// For a forked child, where any other holder is gone. To take the lock before the fork instead
-    /// would deadlock: Python forks with the GIL held.
+    /// For a forked child, in which no other thread can still hold the lock. Taking the lock before
+    /// the fork would deadlock instead, because Python forks with the GIL held.
     pub fn forget_other_threads(&self) {
         if self.owner.load(Relaxed) != this_thread() {
             self.owner.store(NOBODY, Relaxed);
@@ -81,7 +81,8 @@ impl Drop for Guard<'_> {
     fn drop(&mut self) {
         self.0.owner.store(NOBODY, Relaxed);
         if self.0.state.swap(FREE, Release) == AWAITED {
-            // All of them: one that goes on to wait for the GIL cannot pass the news on.
+            // Wake every waiter. If we woke one and it then blocked on the GIL, the rest would
+            // sleep on.
             self.0.futex(FUTEX_WAKE, i32::MAX as u32);
         }
     }

@@ -44,7 +44,7 @@ static LOCK: Lock = Lock::new();
 pub struct TorchBlasMaps;
 
 impl Cure for TorchBlasMaps {
-    /// One that has the maps, or comes after one that has and so may call it.
+    /// A module that defines the maps, or that is loaded after such a module and so may call it.
     fn concerns(&self, module: &Module) -> bool {
         is_locking() || has_maps(module)
     }
@@ -114,7 +114,7 @@ fn has_own_lock(torch: &Module) -> bool {
 fn lock_calls_of(module: usize) -> Result<bool, Error> {
     let imported = modules::with_one(module, hooks_imported_by).unwrap_or_default();
     for &index in &imported {
-        // A waiter must be able to give up the GIL, and that is no moment to search for Python.
+        // A thread that waits for the lock must release the GIL, and cannot search for Python then.
         Python::find();
         let (name, hook) = HOOKS[index];
         // A module that is bound to a second copy of torch must not be led to the first.

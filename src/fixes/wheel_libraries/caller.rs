@@ -23,8 +23,8 @@ impl Caller {
         modules::with_all(|modules| {
             let caller = modules.iter().find(|module| module.holds(address))?;
             let is_part = |module: &Module| Library::of_file(name(module)) == Some(wanted);
-            // CTranslate2 4.4 and 4.5 bundle cuDNN's front, renamed, and none of the parts that it
-            // opens. Those can only ever come from another folder.
+            // CTranslate2 4.4 and 4.5 bundle a renamed copy of cuDNN's main library, but none of
+            // the parts that it opens. Those can only come from another folder.
             let is_lone_front = is_part(caller) && name(caller).starts_with("libcudnn-");
             let siblings = modules.iter().filter(|module| is_part(module));
             let siblings = siblings.filter(|m| !(is_lone_front && m.extent() == caller.extent()));
@@ -45,7 +45,7 @@ fn name<'a>(module: &Module<'a>) -> &'a str {
 
 fn cuda_major(caller: &Module, modules: &[Module], wanted: Family) -> Option<u32> {
     let links_caller = |user: &&Module| user.dynamic.needed().any(|name| caller.answers_to(name));
-    // cuDNN's front asks on behalf of whoever links it.
+    // cuDNN's main library opens its parts on behalf of the modules that link it.
     let askers = || [caller].into_iter().chain(modules.iter().filter(links_caller));
     let mut linked = askers().flat_map(|module| module.dynamic.needed());
     let linked = linked.find_map(|name| major_of_toolkit(name.to_str().ok()?));

@@ -30,7 +30,7 @@ struct SearchEntry {
 pub struct SearchPath(Vec<PathBuf>);
 
 impl SearchPath {
-    /// That of the module which holds `caller`, if one does.
+    /// The search path of the module that holds `caller`, if one does.
     pub fn of(caller: usize) -> Option<Self> {
         let (mut module, mut size) = (ptr::null_mut(), SearchInfo::default());
         // SAFETY: glibc's handles are link maps, and the caller's stays loaded while it calls us.
