@@ -38,7 +38,7 @@ static CACHE: [AtomicPtr<CachedRoute>; Function::COUNT] =
 static ADDING_TO_CACHE: Shared<()> = Shared::new(());
 
 fn cached_routes(function: Function) -> impl Iterator<Item = &'static CachedRoute> {
-    // SAFETY: the head is null or a leaked cached.
+    // SAFETY: the head is null or a leaked entry.
     let first = unsafe { CACHE[function as usize].load(Acquire).as_ref() };
     iter::successors(first, |cached| cached.next)
 }

@@ -80,7 +80,7 @@ fn serve_allocation(call: &Call, next: Next, stream: Stream, pool: Option<usize>
     let request = || call.arguments::<Allocation>();
     let Some(memory) = memory_for(call, request().ptr.addr()) else { return pass_on(call, next) };
     let attempt = match memory.is_capturing(stream) {
-        // SAFETY: the program resolve_default that pointer for the vendor's allocator.
+        // SAFETY: the program meant that pointer for the vendor's allocator.
         Ok(false) if request().size != 0 && pools::is_plain(memory, stream, pool) => unsafe {
             memory.allocate_for(stream, request().ptr, request().size)
         },

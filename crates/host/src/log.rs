@@ -76,7 +76,8 @@ pub(super) fn warn_of_bad_setting(problem: Problem) {
 thread_local! {
     /// This thread's lines that have yet to go out. It has no destructor, since one would be
     /// registered under the loader's lock.
-    static PENDING: Cell<ManuallyDrop<String>> = const { Cell::new(ManuallyDrop::new(String::new())) };
+    static PENDING: Cell<ManuallyDrop<String>> =
+        const { Cell::new(ManuallyDrop::new(String::new())) };
     static IS_IN_LISTENER: Cell<bool> = const { Cell::new(false) };
 }
 

@@ -1,4 +1,4 @@
-//! Reads our settings from the environment, once. A hook may ask for them before our constructor has run.
+//! Reads our settings, once. A hook may ask for them before our constructor has run.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -154,7 +154,8 @@ impl Class<'_> {
         let (runtime, Some(method)) = (self.runtime, self.method(name)) else { return };
         // SAFETY: the runtime gave us the class and the method, whose type the hook has.
         unsafe {
-            // Changing an inherited method would change it for the parent and all its other subclasses.
+            // Changing an inherited method would also change it for the parent and its other
+            // subclasses.
             let types = (runtime.types_of)(method);
             if !(runtime.add_method)(self.class, runtime.selector(name), hook, types) {
                 (runtime.set_implementation)(method, hook);

@@ -32,7 +32,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// `address_of` gives the address at which to call the allocator. `driver` is as for [`Places::of`].
+    /// `address_of` says where to call the allocator. `driver` is as for [`Places::of`].
     pub(super) fn of(
         runtime: &Library,
         address_of: impl Fn(Function) -> Option<usize>,

@@ -144,7 +144,7 @@ impl Places {
         ask(|device| unsafe { query(device) })
     }
 
-    /// `Err` if `work` did not run. Otherwise its result, and whether the current place was restored.
+    /// `Err` if `work` did not run. Otherwise its result, and whether the place was restored.
     pub(super) fn at<T>(&self, there: Place, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
         let here = self.current()?;
         if here != there {

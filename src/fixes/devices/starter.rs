@@ -9,7 +9,7 @@ use gpushim_host::loader::modules::{self, Module};
 
 const MAX_FRAMES: usize = 64;
 
-/// The innermost caller that is not a runtime, gpushim, or a library that only passes calls on.
+/// The innermost caller that is not a runtime, gpushim, libc or libffi.
 pub fn find() -> Option<PathBuf> {
     let path = return_addresses().into_iter().find_map(|address| {
         let named = |module: &Module| is_a_client(module).then(|| module.path().to_owned());

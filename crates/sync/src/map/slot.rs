@@ -9,7 +9,8 @@ use crate::sync::{AtomicU64, UnsafeCell};
 // The fields of a slot's state. A slot that is not listed and has no lease is vacant.
 const LEASES: u64 = LISTED - 1;
 const LISTED: u64 = 1 << 32;
-/// The bits from here up count how often the slot has been filled, so that a reader notices a change of key.
+/// The bits from here up count how often the slot has been filled, so that a reader notices a
+/// change of key.
 const GENERATION: u64 = LISTED << 1;
 /// Leaves room for the lease that `unlist` adds.
 pub const MAX_LEASES: u64 = LEASES - 1;
