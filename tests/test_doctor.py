@@ -76,8 +76,7 @@ def test_the_cuda_driver_is_probed_too(shim, tmp_path):
 def unsound_runtime(folder, fault):
     amd.write_sysroot(folder, [RX6800])
     runtime = compiler.library("libamdhip64.so", [SOURCES / "unsound_runtime.c"])
-    unsound = variables(UNSOUND=fault, UNSOUND_MARK=folder / "aborted")
-    return unsound + variables(LD_LIBRARY_PATH=runtime.parent, GPUSHIM_SYSROOT=folder)
+    return variables(UNSOUND=fault, LD_LIBRARY_PATH=runtime.parent, GPUSHIM_SYSROOT=folder)
 
 
 @pytest.mark.parametrize(
@@ -96,15 +95,6 @@ def test_it_survives_an_unsound_runtime(shim, tmp_path, fault, verdict):
     report = doctor(shim, unsound_runtime(tmp_path, fault), flags=["--probe", *limit])
     assert report["probes"][0]["without_gpushim"]["verdict"] == verdict
     assert verdict in report["problems"][-1]["cause"]
-
-
-def test_a_crash_at_exit_that_does_not_repeat_is_only_noted(shim, tmp_path):
-    setup = unsound_runtime(tmp_path, "aborts-at-every-other-exit")
-    report = doctor(shim, setup, flags=["--probe"])
-    assert report["problems"] == []
-    for how in ("without", "with"):
-        note = f"{how} gpushim aborted (SIGABRT) at exit, but not when tried again"
-        assert any(line.endswith(note) for line in report["notes"])
 
 
 @pytest.mark.parametrize(("fault", "end"), [("hang", "hung for 1s"), ("crash", "aborted")])

@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 static int is(const char *fault) { return !strcmp(getenv("UNSOUND"), fault); }
@@ -32,9 +31,6 @@ int hipStreamCreateWithFlags(void) { return 0; }
 int hipStreamSynchronize(void) { return 0; }
 int hipFreeAsync(void) { return 0; }
 
-// The folder UNSOUND_MARK tells a process that the one before it aborted.
 __attribute__((destructor)) static void shut_down(void) {
-    const char *mark = getenv("UNSOUND_MARK");
     if (is("aborts-at-exit")) abort();
-    if (is("aborts-at-every-other-exit") && rmdir(mark) && !mkdir(mark, 0700)) abort();
 }

@@ -30,20 +30,11 @@ pub fn probe(survey: &Survey, inventory: &Inventory, limit: Duration, report: &m
                 let cause =
                     format!("even with gpushim, the probe of {path} says: {}", trial.verdict);
                 report.problems.extend((!trial.ok).then(|| Problem::new(cause)));
-                report.notes.extend(passing_crashes(&probe));
                 report.probes.push(probe);
             }
             Err(why) => report.problems.push(Problem::new(format!("the probe cannot run: {why}"))),
         }
     }
-}
-
-fn passing_crashes(probe: &Probe) -> impl Iterator<Item = String> {
-    let trials = [("without", &probe.without_gpushim), ("with", &probe.with_gpushim)];
-    trials.into_iter().filter(|(_, trial)| trial.ok).filter_map(|(how, trial)| {
-        let (path, first) = (&probe.path, trial.first_try.as_ref()?);
-        Some(format!("The probe of {path} {how} gpushim {first}, but not when tried again"))
-    })
 }
 
 fn both_ways(runtime: &Runtime, survey: &Survey, limit: Duration) -> Result<Probe, String> {

@@ -33,23 +33,9 @@ pub struct Trial {
     pub gpus: Vec<Gpu>,
     /// The last lines that the runtime or the library printed.
     pub said: Vec<String>,
-    /// The verdict of a first try, if it crashed at exit and was repeated.
-    #[serde(skip)]
-    pub first_try: Option<String>,
-    #[serde(skip)]
-    crashed_at_exit: bool,
 }
 
 pub fn run(subject: &Subject, library: Option<&Path>, limit: Duration) -> Result<Trial, String> {
-    let trial = try_once(subject, library, limit)?;
-    if !trial.crashed_at_exit {
-        return Ok(trial);
-    }
-    // The work was right, and one race lost in the shutdown does not make the machine unsound.
-    Ok(Trial { first_try: Some(trial.verdict), ..try_once(subject, library, limit)? })
-}
-
-fn try_once(subject: &Subject, library: Option<&Path>, limit: Duration) -> Result<Trial, String> {
     let mut command = child::ourselves(inside::NAME);
     command.arg(subject.api.name()).arg(subject.path).args(subject.code.iter().map(Isa::to_string));
     command
@@ -72,14 +58,11 @@ fn try_once(subject: &Subject, library: Option<&Path>, limit: Duration) -> Resul
         Some(count) if failed > 0 => Some(format!("failed on {failed} of {count} GPUs")),
         Some(_) => None,
     });
-    let crashed_at_exit = failure.is_none() && matches!(end, End::Signalled(_));
     let failure = failure.or_else(|| (end != End::Exited(0)).then(|| format!("{end} at exit")));
     Ok(Trial {
         ok: failure.is_none(),
         verdict: failure.unwrap_or_else(|| "works".to_owned()),
         gpus,
         said: outcome.last_words.into(),
-        first_try: None,
-        crashed_at_exit,
     })
 }
