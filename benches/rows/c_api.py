@@ -31,6 +31,6 @@ def lease(shim: Shim, _: Path) -> Cost:
 
 ROWS = [
     Row("handle map, against std::map", lease, 0),
-    Row("gpushim_lazy_call, against a direct call", lazy_call, 15),
+    Row("gpushim_lazy_call, against a direct call", lazy_call, 25),
     Row("cudaRuntimeGetVersion, after gpushim_runtime_lazy", after_runtime_lazy, 1),
 ]

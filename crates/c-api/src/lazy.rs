@@ -1,6 +1,5 @@
 //! Calls that wait in a queue until something has been initialised.
 
-use std::arch::asm;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
@@ -51,31 +50,20 @@ pub unsafe extern "C-unwind" fn gpushim_lazy_call(
     task: gpushim_task,
     arg: *mut c_void,
 ) -> c_int {
-    // One test for two null pointers. Two good ones with no bit in common only go the long way.
-    if lazy.addr() & task.map_or(0, |task| task as usize) != 0
-        // SAFETY: it is not null.
-        && unsafe { (*lazy).tasks.is_open() }
-    {
-        // SAFETY: it is not null, and the caller gave the two together.
-        let status = unsafe { task.unwrap_unchecked()(arg) };
-        let same = opaque(status);
-        return if status == 0 { same } else { task_failed(same) };
+    // SAFETY: it is null or ours.
+    let is_open = unsafe { lazy.as_ref() }.is_some_and(|lazy| lazy.tasks.is_open());
+    match task {
+        // SAFETY: the caller gave the two together.
+        Some(task) if is_open => match unsafe { task(arg) } {
+            0 => 0,
+            status => task_failed(status),
+        },
+        // SAFETY: these are the caller's own arguments.
+        _ => unsafe { call_unowned(lazy, task, arg) },
     }
-    // SAFETY: these are the caller's own arguments.
-    unsafe { call_unowned(lazy, task, arg) }
 }
 
-/// Keeps the compiler from clearing a register that it has just found to be zero. `black_box` would
-/// cost a store and a load.
-#[inline(always)]
-#[allow(asm_sub_register)]
-fn opaque(mut status: c_int) -> c_int {
-    // SAFETY: it is no instruction at all, on any architecture.
-    unsafe { asm!("/* {} */", inout(reg) status, options(pure, nomem, nostack, preserves_flags)) };
-    status
-}
-
-// These two are out of line so that the path above saves no register.
+// These two are out of line to keep the path above short.
 #[cold]
 #[inline(never)]
 extern "C" fn task_failed(status: c_int) -> c_int {
