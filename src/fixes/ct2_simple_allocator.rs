@@ -1,17 +1,17 @@
 //! An allocator for CTranslate2 that only allocates and frees.
 //!
 //! The library reaches `get_allocator<Device::CUDA>()` through its own import table. We point that
-//! entry at ourselves, and answer with an object laid out as its `Allocator` class is. Its CUDA
-//! runtime is static and hidden, so on CUDA we go to the driver.
+//! entry at ourselves, and answer with the C++ object of `cshim`. Its CUDA runtime is static and
+//! hidden, so on CUDA we go to the driver.
 
 use std::ffi::{CStr, c_int};
-use std::ptr;
 use std::sync::OnceLock;
 
 use gpushim_abi::Api;
 use gpushim_abi::constants::OUT_OF_MEMORY;
 use gpushim_plan::rules::ct2_simple_allocator as rule;
 use gpushim_plan::{Fix, FixState};
+use libloading::os::unix::{Library, RTLD_NOW};
 
 use super::cure::Cure;
 use super::support::{Error, is_ctranslate2};
@@ -26,19 +26,9 @@ use gpushim_runtimes::{Memory, Outcome, Runtime};
 const FIX: Fix = Fix::Ct2SimpleAllocator;
 const GET_ALLOCATOR: &CStr = c"_ZN11ctranslate213get_allocatorILNS_6DeviceE1EEERNS_9AllocatorEv";
 
-/// The virtual functions of `ctranslate2::Allocator`.
-#[repr(C)]
-struct Vtable {
-    destroy: extern "C" fn(&Allocator),
-    delete: extern "C" fn(&Allocator),
-    allocate: extern "C-unwind" fn(&Allocator, usize, c_int) -> usize,
-    free: extern "C-unwind" fn(&Allocator, usize, c_int),
-    clear_cache: extern "C" fn(&Allocator),
-}
-
-#[repr(C)]
 struct Allocator {
-    vtable: &'static Vtable,
+    /// What CTranslate2 is given.
+    object: usize,
     /// An address in the library.
     library: usize,
     original: imports::Original,
@@ -66,15 +56,9 @@ impl Cure for Ct2SimpleAllocator {
             // A build for the CPU alone has no such function, which matters only if it is wanted.
             Err(error) => return if is_wanted() { Err(error.into()) } else { Ok(()) },
         };
-        extern "C" fn nothing(_: &Allocator) {}
         ALLOCATOR.get_or_init(|| Allocator {
-            vtable: &Vtable {
-                destroy: nothing,
-                delete: nothing,
-                allocate,
-                free,
-                clear_cache: nothing,
-            },
+            // SAFETY: the cell runs this once.
+            object: unsafe { gpushim_cshim::new_ct2_allocator(allocate, free) },
             library: address,
             original,
             is_chosen: OnceLock::new(),
@@ -102,7 +86,7 @@ extern "C" fn choose(frame: &mut Frame) -> usize {
     };
     let first_time = || contain(|| fork::postponed(|| *allocator.is_chosen.get_or_init(decide)));
     match allocator.is_chosen.get().copied().or_else(first_time) {
-        Some(true) => frame.answer(ptr::from_ref(allocator) as usize),
+        Some(true) => frame.answer(allocator.object),
         _ => allocator.original.resume(frame),
     }
 }
@@ -111,7 +95,9 @@ impl Allocator {
     fn memory(&self) -> Outcome<&'static Memory> {
         let driver = || {
             // SAFETY: CTranslate2's runtime opens the same library, and is about to if it has not.
-            unsafe { libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW) };
+            let opened = unsafe { Library::open(Some("libcuda.so.1"), RTLD_NOW) };
+            // Never closed, as we keep pointers to its functions.
+            let _ = opened.map(Library::into_raw);
             Runtime::reached_from(Api::CudaDriver, self.library)
         };
         let find = || {
@@ -123,7 +109,8 @@ impl Allocator {
 }
 
 /// A negative device means the current one.
-extern "C-unwind" fn allocate(allocator: &Allocator, size: usize, device: c_int) -> usize {
+extern "C-unwind" fn allocate(size: usize, device: c_int) -> usize {
+    let allocator = ALLOCATOR.wait();
     let device = (device >= 0).then_some(device);
     // The driver refuses a size of zero, and CTranslate2 takes a null pointer for a failure.
     let block = allocator.memory().and_then(|memory| memory.allocate_on(device, size.max(1)));
@@ -137,8 +124,8 @@ extern "C-unwind" fn allocate(allocator: &Allocator, size: usize, device: c_int)
 
 /// Like CTranslate2's caching allocator, this leaves the waiting to the vendor's free, and ignores
 /// errors: it runs in destructors, some of them after the driver has shut down.
-extern "C-unwind" fn free(allocator: &Allocator, block: usize, device: c_int) {
-    let _ = allocator.memory().and_then(|memory| {
+extern "C-unwind" fn free(block: usize, device: c_int) {
+    let _ = ALLOCATOR.wait().memory().and_then(|memory| {
         // SAFETY: CTranslate2 has given the block up.
         let free = || unsafe { memory.free_after(None, block) };
         memory.places.at_device((device >= 0).then_some(device), free)

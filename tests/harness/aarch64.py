@@ -99,6 +99,8 @@ def main() -> None:
         "CARGO_BUILD_TARGET": "aarch64-unknown-linux-gnu",
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER": f"{tool_prefix()}cc",
         "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER": " ".join(emulator()),
+        "CXX_aarch64_unknown_linux_gnu": f"{tool_prefix()}c++",
+        "AR_aarch64_unknown_linux_gnu": f"{tool_prefix()}ar",
         # Two compilers that shared a folder would keep rebuilding each other's macros.
         "CARGO_TARGET_DIR": str(BUILDS),
     }

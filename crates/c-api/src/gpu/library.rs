@@ -1,7 +1,9 @@
 //! A vendor's library that we use on purpose.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
+
+use libloading::os::unix;
 
 use crate::status::{Error, GPUSHIM_ERROR_NO_RUNTIME, Result};
 use gpushim_host::loader::{modules, next};
@@ -11,14 +13,15 @@ pub struct Library(*mut c_void);
 
 impl Library {
     pub fn open(name: &CStr) -> Result<Self> {
-        // SAFETY: the name is a C string, and the caller has asked for the library's code to run.
-        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_LAZY) };
-        if handle.is_null() {
-            // SAFETY: after a failure it gives a C string, which lasts until the next such call.
-            let why = unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy();
-            return Err(Error::new(GPUSHIM_ERROR_NO_RUNTIME, why));
-        }
-        Ok(Self(handle))
+        // SAFETY: the caller has asked for the library's code to run.
+        let opened = unsafe { unix::Library::new(OsStr::from_bytes(name.to_bytes())) };
+        opened.map(|library| Self(library.into_raw())).map_err(|error| {
+            let why = match error {
+                libloading::Error::DlOpen { source } => source.to_string(),
+                _ => format!("{} cannot be loaded", name.to_string_lossy()),
+            };
+            Error::new(GPUSHIM_ERROR_NO_RUNTIME, why)
+        })
     }
 
     /// The loaded modules that define `function`.
@@ -31,6 +34,8 @@ impl Library {
     }
 
     /// The address of a function of its own, or of a library that it needs.
+    ///
+    /// libloading's look-up would pass through our `dlsym` hook, and find our wrapper instead.
     pub fn function(&self, name: &CStr) -> Option<usize> {
         // SAFETY: the handle is open.
         let address = unsafe { next::dlsym(self.0, name) };
