@@ -1,20 +1,20 @@
 //! Names the code that a return address is in. It asks the kernel and reads the module's file, so
 //! it needs none of the loader's locks, and also finds functions that are not exported.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use gpushim_plan::hang::Caller;
 use gpushim_plan::maps;
-use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Shdr, Elf64_Sym};
+use object::LittleEndian as LE;
+use object::elf::{FileHeader64, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
+use object::read::{ReadCache, ReadRef};
 
-const SHT_SYMTAB: u32 = 2;
-const SHT_DYNSYM: u32 = 11;
-const STT_FUNC: u8 = 2;
-const MAX_NAME: usize = 1024;
+/// A longer name is cut short.
+const MAX_NAME: u64 = 1024;
 
 pub fn at(return_address: usize) -> Option<Caller> {
     // A call that ends its function returns to the next one.
@@ -26,54 +26,33 @@ pub fn at(return_address: usize) -> Option<Caller> {
     Some(Caller {
         library: String::from_utf8_lossy(mapping.path).into_owned(),
         offset,
-        symbol: file.and_then(|file| function_at(&file, offset)),
+        symbol: file.and_then(|file| function_at(file, offset)),
     })
 }
 
-fn function_at(file: &File, offset: u64) -> Option<String> {
-    let header: Elf64_Ehdr = records(file, 0, 1).next()?;
+/// Reads the headers, at most two symbol tables and one name, so the cost is linear in the file's
+/// size. `object`'s own `SymbolTable` would also read every section that is linked to a table.
+fn function_at(file: File, offset: u64) -> Option<String> {
+    let data = &ReadCache::new(file);
+    let header = FileHeader64::<LE>::parse(data).ok()?;
     let holds = |start: u64, size, at: u64| at.checked_sub(start).is_some_and(|past| past < size);
-    let segment = records::<Elf64_Phdr>(file, header.e_phoff, header.e_phnum.into())
-        .find(|s| s.p_type == libc::PT_LOAD && holds(s.p_offset, s.p_filesz, offset))?;
-    let address = segment.p_vaddr.checked_add(offset - segment.p_offset)?;
+    let segments = header.program_headers(LE, data).ok()?;
+    let segment = segments
+        .iter()
+        .find(|s| s.p_type(LE) == PT_LOAD && holds(s.p_offset(LE), s.p_filesz(LE), offset))?;
+    let address = segment.p_vaddr(LE).checked_add(offset - segment.p_offset(LE))?;
 
-    let sections: Vec<Elf64_Shdr> = records(file, header.e_shoff, header.e_shnum.into()).collect();
-    let first = |kind| sections.iter().find(|section| section.sh_type == kind);
+    let sections = header.section_headers(LE, data).ok()?;
+    let first = |kind| sections.iter().find(|section| section.sh_type(LE) == kind);
     [SHT_DYNSYM, SHT_SYMTAB].into_iter().filter_map(first).find_map(|table| {
-        let count = table.sh_size / size_of::<Elf64_Sym>() as u64;
-        let symbol = records::<Elf64_Sym>(file, table.sh_offset, count)
-            .find(|s| s.st_info & 0xf == STT_FUNC && holds(s.st_value, s.st_size, address))?;
-        let names = sections.get(table.sh_link as usize)?;
-        // The last byte stays zero, and ends a name that is too long.
-        let mut name = [0; MAX_NAME + 1];
-        let start = names.sh_offset.checked_add(symbol.st_name.into())?;
-        file.read_at(&mut name[..MAX_NAME], start).ok()?;
-        Some(CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into_owned())
+        let symbols: &[Sym64<LE>] = table.data_as_array(LE, data).ok()?;
+        let symbol = symbols
+            .iter()
+            .find(|s| s.st_type() == STT_FUNC && holds(s.st_value(LE), s.st_size(LE), address))?;
+        let (names, size) = sections.get(table.sh_link(LE) as usize)?.file_range(LE)?;
+        let start = u64::from(symbol.st_name(LE));
+        let length = size.checked_sub(start)?.min(MAX_NAME);
+        let text = data.read_bytes_at(names.checked_add(start)?, length).ok()?;
+        Some(String::from_utf8_lossy(text.split(|&byte| byte == 0).next()?).into_owned())
     })
-}
-
-/// # Safety
-/// Any bytes are a value of the type.
-unsafe trait Record {}
-// SAFETY: it is all integers.
-unsafe impl Record for Elf64_Ehdr {}
-// SAFETY: it is all integers.
-unsafe impl Record for Elf64_Phdr {}
-// SAFETY: it is all integers.
-unsafe impl Record for Elf64_Shdr {}
-// SAFETY: it is all integers.
-unsafe impl Record for Elf64_Sym {}
-
-/// A table of the file, as far as it can be read. It comes in batches: some have millions of rows.
-fn records<T: Record>(file: &File, start: u64, count: u64) -> impl Iterator<Item = T> {
-    const BATCH: u64 = 4096;
-    let size = size_of::<T>();
-    let batch = move |first: u64| {
-        let mut bytes = vec![0; BATCH.min(count - first) as usize * size];
-        file.read_exact_at(&mut bytes, start.checked_add(first * size as u64)?).ok()?;
-        // SAFETY: the chunk is as long as a `T`, and any bytes are one.
-        let record = |chunk: &[u8]| unsafe { chunk.as_ptr().cast::<T>().read_unaligned() };
-        Some(bytes.chunks_exact(size).map(record).collect::<Vec<_>>())
-    };
-    (0..count).step_by(BATCH as usize).map_while(batch).flatten()
 }
