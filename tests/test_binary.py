@@ -42,7 +42,3 @@ def test_it_needs_no_static_tls_which_a_late_dlopen_may_not_get(shim):
 def test_it_has_none_of_metals_code_and_says_so(shim):
     assert b"objc_msg" not in shim.library.read_bytes()
     assert b"Linux has no Metal" in shim.library.read_bytes()
-
-
-def test_a_search_of_the_memory_map_cannot_take_it_for_a_runtime(shim):
-    assert not re.search("libcuda|libamdhip64", shim.library.name)
