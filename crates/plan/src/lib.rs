@@ -7,6 +7,7 @@
 
 pub mod amd;
 pub mod bundle;
+mod cuda_version;
 mod decision;
 pub mod devices;
 pub mod hang;

@@ -5,6 +5,7 @@
 
 mod call;
 mod chain;
+mod cuda_version;
 mod hip;
 mod layer;
 mod library;

@@ -68,6 +68,23 @@ pub fn with_exports<T>(path: &Path, ask: impl FnOnce(&dyn Fn(&CStr) -> bool) -> 
     })
 }
 
+/// Gives `ask` the section that holds a function which the library exports, and its offset there.
+pub fn with_code<T>(
+    path: &Path,
+    function: &CStr,
+    ask: impl FnOnce(&[u8], usize) -> Option<T>,
+) -> Option<T> {
+    read(path, |library| {
+        let (symbols, strings) =
+            library.table::<Sym64<_>>(|section| section.sh_type(ENDIAN) == SHT_DYNSYM)?;
+        let mut defined = symbols.iter().filter(|symbol| !symbol.is_undefined(ENDIAN));
+        let symbol = defined.find(|symbol| is_at(strings, symbol.st_name(ENDIAN), function))?;
+        let section = library.sections.get(usize::from(symbol.st_shndx(ENDIAN).index()?))?;
+        let offset = symbol.st_value(ENDIAN).checked_sub(section.sh_addr(ENDIAN))?;
+        ask(section.data(ENDIAN, library.data).ok()?, offset as usize)
+    })
+}
+
 /// The libraries that must be found for it to load.
 pub fn needed(path: &Path) -> Option<Vec<String>> {
     read(path, |library| {

@@ -105,6 +105,11 @@ fn api_of(file_name: &str) -> Option<Api> {
     }
 }
 
+/// What `cudaRuntimeGetVersion` would say, which pip's file name lacks.
+pub fn cuda_version(runtime: &Path) -> Option<Version> {
+    elf::with_code(runtime, c"cudaRuntimeGetVersion", Version::of_cuda_runtime)
+}
+
 impl Runtime {
     fn identify(api: Api, path: PathBuf, place: Place) -> Option<Self> {
         let named = version_in_name(file_name(&path));
@@ -113,8 +118,12 @@ impl Runtime {
             Api::Hip => Version::of_hip(exports, in_name),
             Api::CudaRuntime | Api::CudaDriver | Api::Miopen => in_name,
         })?;
-        let version = match release {
-            Some(release) if Some(release) != in_name => Some(release.to_string()),
+        let real = match api {
+            Api::CudaRuntime => cuda_version(&path).or(release),
+            _ => release,
+        };
+        let version = match real {
+            Some(real) if Some(real) != in_name => Some(real.to_string()),
             // The 1 of libcuda.so.1 is no driver's version.
             None if api == Api::CudaDriver => None,
             _ => named.map(str::to_owned),
