@@ -105,6 +105,15 @@ class Wheels(Fixture):
         subprocess.run([*PIP, *download, f"--dest={folder}", *self.pins], check=True)
 
 
+@dataclass(frozen=True)
+class Crates(Fixture):
+    """Commands from crates.io, built into bin/. Optimising them would cost more than it saves."""
+
+    def _download(self, folder: Path) -> None:
+        install = ["install", "--quiet", "--locked", "--debug", "--no-track"]
+        subprocess.run(["cargo", *install, f"--root={folder}", *self.pins], check=True)
+
+
 _HIP_LOADS = (
     *("rocr-runtime", "rocm-comgr", "roct-thunk-interface", "libllvm17", "libllvm19"),
     *("libgcc", "libstdcxx", "libnuma", "libdrm", "elfutils", "libzlib", "zstd", "liblzma"),
@@ -273,6 +282,13 @@ RUST_FOR_MACOS = Conda(
     "rust-for-macos",
     ("rust=1.94.0", "rust-std-aarch64-apple-darwin=1.94.0"),
     ("rust-std-x86_64-unknown-linux-gnu", "libgcc", "libzlib"),
+)
+
+# Only scripts/generate-types fetches these. conda-forge and PyPI have no bindgen.
+BINDGEN = Crates("bindgen", ("bindgen-cli@0.73.2",))
+LIBCLANG = PythonPackages("libclang", ("libclang==18.1.1",))
+NVML_HEADERS = WheelFiles(
+    "nvml-headers", ("nvidia-nvml-dev-cu12==12.9.79",), (("nvidia/nvml_dev", "include/nvml.h"),)
 )
 
 # All that plain `scripts/test` loads: little to download, from registries that keep old versions.

@@ -5,9 +5,11 @@ from pathlib import Path
 from harness import fixtures
 from harness.cache import ROOT
 
+SYSROOT = "x86_64-conda-linux-gnu/sysroot"
+
 
 def sysroot() -> Path:
-    return fixtures.OLD_GLIBC.path / "x86_64-conda-linux-gnu/sysroot"
+    return fixtures.OLD_GLIBC.path / SYSROOT
 
 
 def link_flags() -> list[str]:

@@ -11,6 +11,7 @@ pub mod arguments;
 mod by_name;
 pub mod constants;
 mod function;
+pub mod generated;
 mod no_driver;
 mod tables;
 pub mod types;

@@ -2,6 +2,8 @@
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
+use crate::generated::cuda;
+
 /// `cudaError_t`, `CUresult` or `hipError_t`. Not an enum: an unknown code must pass through.
 pub type Status = c_int;
 
@@ -28,33 +30,14 @@ impl Stream {
     }
 }
 
-/// `cudaMemLocation` and its twins.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Location {
-    pub kind: c_int,
-    pub id: c_int,
-}
+/// `cudaMemLocation`, which the driver and HIP lay out alike.
+pub type Location = cuda::cudaMemLocation;
 
-/// The start of `cudaMemPoolProps` and its twins. Releases that lack `max_size` keep zeros there.
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct PoolProperties {
-    pub allocation_type: c_int,
-    pub handle_types: c_int,
-    pub location: Location,
-    pub win32_security_attributes: Opaque,
-    pub max_size: usize,
-}
+/// `cudaMemPoolProps` and its twins. Releases that lack `maxSize` keep zeros there.
+pub type PoolProperties = cuda::cudaMemPoolProps;
 
 /// `cudaMemAccessDesc` and its twins.
-#[repr(C)]
-#[allow(missing_docs)]
-pub struct Grant {
-    pub location: Location,
-    pub flags: c_int,
-}
+pub type Grant = cuda::cudaMemAccessDesc;
 
 /// The size of a grid or a block.
 #[repr(C)]

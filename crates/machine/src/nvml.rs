@@ -3,39 +3,22 @@
 //! The `nvml-wrapper` crate would look up each of NVML's hundreds of functions, in every process
 //! that asks, for the few that are used here.
 
-use std::ffi::{CStr, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::path::Path;
 use std::ptr;
 use std::time::Duration;
 
+use gpushim_abi::generated::nvml::{
+    NVML_DEVICE_NAME_V2_BUFFER_SIZE as NAME_SIZE, NVML_DEVICE_UUID_V2_BUFFER_SIZE as UUID_SIZE,
+    nvmlDevice_t as Handle, nvmlMemory_t as Memory, nvmlPciInfo_t as PciInfo,
+};
 use gpushim_plan::devices::Detail;
 use libloading::Library;
 
 pub use crate::nvml_card::Card;
 use crate::{MAX_NODES, nvidia};
 
-type Handle = *mut c_void;
-
-/// `NVML_DEVICE_UUID_V2_BUFFER_SIZE`, and the same for names.
-const TEXT_BYTES: usize = 96;
 const NO_PERMISSION: c_int = 4;
-
-/// `nvmlPciInfo_t`.
-#[repr(C)]
-#[derive(Default)]
-struct PciInfo {
-    _legacy_bus_id: [u8; 16],
-    _numbers: [c_uint; 5],
-    bus_id: [u8; 32],
-}
-
-/// `nvmlMemory_t`.
-#[repr(C)]
-#[derive(Default)]
-struct Memory {
-    total: u64,
-    _free_and_used: [u64; 2],
-}
 
 enum Failure {
     Missing(&'static str),
@@ -109,11 +92,15 @@ fn list(library: &Library) -> Result<Vec<Card>, Failure> {
 }
 
 fn describe(library: &Library, gpu: Handle) -> Result<Card, Failure> {
-    const SIZE: c_uint = TEXT_BYTES as c_uint;
-    let (mut pci, mut uuid, mut name) = (PciInfo::default(), [0; TEXT_BYTES], [0; TEXT_BYTES]);
+    let mut pci = PciInfo::default();
+    let (mut uuid, mut name) = ([0; UUID_SIZE as usize], [0; NAME_SIZE as usize]);
     call!(library, nvmlDeviceGetPciInfo_v3(gpu => Handle, &mut pci => *mut PciInfo))?;
-    call!(library, nvmlDeviceGetUUID(gpu => Handle, uuid.as_mut_ptr() => *mut u8, SIZE => c_uint))?;
-    call!(library, nvmlDeviceGetName(gpu => Handle, name.as_mut_ptr() => *mut u8, SIZE => c_uint))?;
+    call!(library, nvmlDeviceGetUUID(
+        gpu => Handle, uuid.as_mut_ptr() => *mut c_char, UUID_SIZE => c_uint
+    ))?;
+    call!(library, nvmlDeviceGetName(
+        gpu => Handle, name.as_mut_ptr() => *mut c_char, NAME_SIZE => c_uint
+    ))?;
 
     // Not every card or driver answers these.
     let (mut memory, mut major, mut minor) = (Memory::default(), 0, 0);
@@ -130,7 +117,7 @@ fn describe(library: &Library, gpu: Handle) -> Result<Card, Failure> {
     let has_node =
         call!(library, nvmlDeviceGetMinorNumber(gpu => Handle, &mut node => *mut c_uint));
     Ok(Card {
-        pci: text(&pci.bus_id),
+        pci: text(&pci.busId),
         uuid: text(&uuid),
         name: text(&name),
         memory: has_memory.is_ok().then_some(memory.total),
@@ -140,6 +127,7 @@ fn describe(library: &Library, gpu: Handle) -> Result<Card, Failure> {
     })
 }
 
-fn text(buffer: &[u8]) -> String {
-    CStr::from_bytes_until_nul(buffer).unwrap_or_default().to_string_lossy().into_owned()
+fn text(buffer: &[c_char]) -> String {
+    let bytes: Vec<u8> = buffer.iter().flat_map(|letter| letter.to_ne_bytes()).collect();
+    CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned()
 }

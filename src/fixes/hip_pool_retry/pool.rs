@@ -1,11 +1,12 @@
 //! What we ask of one of HIP's pools and its device.
 
 use std::ffi::c_int;
-use std::ptr;
+use std::{mem, ptr};
 
 use gpushim_abi::constants::{
     hipMemPoolAttrReservedMemCurrent, hipMemPoolAttrUsedMemCurrent, hipMemoryTypeUnregistered,
 };
+use gpushim_abi::generated::hip::hipPointerAttribute_t;
 use gpushim_abi::types::{Opaque, Stream};
 use gpushim_abi::{Signature, signatures as api};
 
@@ -82,15 +83,14 @@ impl Pool {
 
     /// Any other question about an unknown address fails, which replaces the program's last error.
     fn is_known(&self, address: usize) -> Option<bool> {
-        /// `hipPointerAttribute_t`, with room to grow.
-        #[repr(C)]
-        struct Attributes(c_int, [usize; 15]);
-
-        let mut attributes = Attributes(hipMemoryTypeUnregistered, [0; _]);
+        // A later release may have a longer one, so there is room for four.
+        // SAFETY: it is all integers and raw pointers.
+        let mut attributes: [hipPointerAttribute_t; 4] = unsafe { mem::zeroed() };
+        attributes[0].type_ = hipMemoryTypeUnregistered;
         let query = self.memory.hip.as_ref()?.pointer_attributes?;
         // SAFETY: it looks the address up, and only stores its answer.
         check(unsafe { query((&raw mut attributes).cast(), address as Opaque) }).ok()?;
-        Some(attributes.0 != hipMemoryTypeUnregistered)
+        Some(attributes[0].type_ != hipMemoryTypeUnregistered)
     }
 
     pub fn free_on_device(&self) -> Option<usize> {

@@ -34,7 +34,7 @@ static ANY_NOTED: AtomicBool = AtomicBool::new(false);
 /// The device of a pool that the program created.
 pub fn device_of(pool: usize) -> Option<c_int> {
     let location = POOLS.with(|pools| pools.get(&pool)?.created_at)?;
-    (location.kind == ON_DEVICE).then_some(location.id)
+    (location.type_ == ON_DEVICE).then_some(location.id)
 }
 
 pub fn is_exportable(pool: usize) -> bool {
@@ -56,7 +56,7 @@ fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
         memory.forget_error();
         return false;
     };
-    let (handle, here) = (pool.unwrap_or(current), Location { kind: ON_DEVICE, id });
+    let (handle, here) = (pool.unwrap_or(current), Location { type_: ON_DEVICE, id });
     POOLS.with(|pools| {
         let noted = pools.get(&handle);
         (handle == default
@@ -93,8 +93,8 @@ extern "C-unwind" fn create(call: &Call, next: Next) -> usize {
         let (asked, handle) = unsafe { (&*properties, *pool) };
         let pool = Pool {
             created_at: Some(asked.location),
-            is_plain: (asked.allocation_type, asked.handle_types, asked.max_size) == (PINNED, 0, 0),
-            is_exportable: asked.handle_types != 0,
+            is_plain: (asked.allocType, asked.handleTypes, asked.maxSize) == (PINNED, 0, 0),
+            is_exportable: asked.handleTypes != 0,
             open_to: Vec::new(),
         };
         pools.insert(handle, pool);

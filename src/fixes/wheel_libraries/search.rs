@@ -1,29 +1,15 @@
 //! What the dynamic loader would find for a `dlopen` of a bare name, told without loading it.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, mem, ptr, slice};
 
 use crate::fixes::support::Error;
+use gpushim_abi::generated::glibc::{Dl_serinfo, Dl_serpath};
 use gpushim_host::loader::next;
 
 const RTLD_DL_LINKMAP: c_int = 2;
-
-/// `Dl_serinfo`. Its entries follow it, and then their strings.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-struct SearchInfo {
-    bytes: usize,
-    count: c_uint,
-}
-
-/// `Dl_serpath`.
-#[repr(C)]
-struct SearchEntry {
-    folder: *const c_char,
-    _flags: c_uint,
-}
 
 /// The folders that the loader searches for one module: RPATH, `LD_LIBRARY_PATH`, RUNPATH and the
 /// system's.
@@ -32,23 +18,24 @@ pub struct SearchPath(Vec<PathBuf>);
 impl SearchPath {
     /// The search path of the module that holds `caller`, if one does.
     pub fn of(caller: usize) -> Option<Self> {
-        let (mut module, mut size) = (ptr::null_mut(), SearchInfo::default());
+        let mut module = ptr::null_mut();
         // SAFETY: glibc's handles are link maps, and the caller's stays loaded while it calls us.
         // The buffer is as long as the loader asked, and starts with the header that it filled in.
         unsafe {
-            let mut symbol = mem::zeroed();
+            let (mut symbol, mut size) = (mem::zeroed(), mem::zeroed::<Dl_serinfo>());
             if libc::dladdr1(caller as _, &mut symbol, &mut module, RTLD_DL_LINKMAP) == 0
                 || libc::dlinfo(module, libc::RTLD_DI_SERINFOSIZE, (&raw mut size).cast()) != 0
             {
                 return None;
             }
-            let mut buffer = vec![size; size.bytes.div_ceil(size_of::<SearchInfo>()).max(1)];
+            let mut buffer = vec![size; size.dls_size.div_ceil(size_of::<Dl_serinfo>()).max(1)];
             if libc::dlinfo(module, libc::RTLD_DI_SERINFO, buffer.as_mut_ptr().cast()) != 0 {
                 return None;
             }
-            let entries: &[SearchEntry] =
-                slice::from_raw_parts(buffer.as_ptr().add(1).cast(), size.count as usize);
-            let names = entries.iter().map(|entry| CStr::from_ptr(entry.folder).to_bytes());
+            // The header declares one entry, and the rest follow it.
+            let first = (&raw const (*buffer.as_ptr()).dls_serpath).cast::<Dl_serpath>();
+            let entries = slice::from_raw_parts(first, size.dls_cnt as usize);
+            let names = entries.iter().map(|entry| CStr::from_ptr(entry.dls_name).to_bytes());
             Some(Self(names.map(|name| OsStr::from_bytes(name).into()).collect()))
         }
     }

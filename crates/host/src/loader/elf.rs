@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::marker::PhantomData;
 use std::{iter, slice};
 
+use gpushim_abi::generated::glibc::{Elf64_Verdaux, Elf64_Verdef, Elf64_Vernaux, Elf64_Verneed};
 use libc::{Elf64_Rela, Elf64_Sym};
 
 use crate::arch;
@@ -34,36 +35,10 @@ const VERSION_HIDDEN: u16 = 0x8000;
 /// Version indices up to this one mean that a symbol has no version.
 const VERSION_GLOBAL: u16 = 1;
 
+/// `Elf64_Dyn`, with a plain word in place of its union.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Tag(isize, usize);
-
-#[repr(C)]
-struct Verdef {
-    _version_and_flags: [u16; 2],
-    index: u16,
-    _count: u16,
-    _hash: u32,
-    aux: u32,
-    next: u32,
-}
-
-#[repr(C)]
-struct Verneed {
-    _version_and_count: [u16; 2],
-    _file: u32,
-    aux: u32,
-    next: u32,
-}
-
-#[repr(C)]
-struct Vernaux {
-    _hash: u32,
-    _flags: u16,
-    index: u16,
-    name: u32,
-    next: u32,
-}
 
 /// Something that a module defines.
 #[derive(Clone, Copy)]
@@ -315,15 +290,16 @@ impl<'a> Dynamic<'a> {
             return None;
         }
         let defined = self
-            .linked(self.version_table(DT_VERDEF), |entry: &Verdef| entry.next)
-            .find(|(_, entry)| entry.index == index)
-            .map(|(at, entry)| *self.item::<u32>(at + entry.aux as usize, 0));
+            .linked(self.version_table(DT_VERDEF), |entry: &Elf64_Verdef| entry.vd_next)
+            .find(|(_, entry)| entry.vd_ndx == index)
+            .map(|(at, entry)| self.item::<Elf64_Verdaux>(at + entry.vd_aux as usize, 0).vda_name);
         let needed = || {
-            self.linked(self.version_table(DT_VERNEED), |file: &Verneed| file.next)
+            self.linked(self.version_table(DT_VERNEED), |file: &Elf64_Verneed| file.vn_next)
                 .flat_map(|(at, file)| {
-                    self.linked(Some(at + file.aux as usize), |entry: &Vernaux| entry.next)
+                    let first = Some(at + file.vn_aux as usize);
+                    self.linked(first, |entry: &Elf64_Vernaux| entry.vna_next)
                 })
-                .find_map(|(_, entry)| (entry.index == index).then_some(entry.name))
+                .find_map(|(_, entry)| (entry.vna_other == index).then_some(entry.vna_name))
         };
         defined.or_else(needed).map(|name| self.string(name as usize))
     }

@@ -3,30 +3,16 @@
 //! Allocators and sanitizers call `dlsym` while they set themselves up. So the first look-up
 //! allocates nothing, takes no lock, and calls nothing that they intercept.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{iter, mem, ptr};
 
+use gpushim_abi::generated::glibc::{link_map, r_debug};
+
 use super::elf::{Dynamic, Tag};
 
-/// The public start of glibc's `struct link_map`.
-#[repr(C)]
-struct LinkMap {
-    base: usize,
-    name: *const c_char,
-    tags: *const Tag,
-    next: *const LinkMap,
-}
-
-/// The start of `struct r_debug`.
-#[repr(C)]
-struct Rendezvous {
-    _version: c_int,
-    first: *const LinkMap,
-}
-
 unsafe extern "C" {
-    static _r_debug: Rendezvous;
+    static _r_debug: r_debug;
     static _DYNAMIC: Tag;
 }
 
@@ -45,9 +31,9 @@ static GLIBC_DLSYM: Next = Next { skips_interposers: true, ..Next::new(c"dlsym")
 
 /// # Safety
 /// The modules that the walk reaches stay loaded meanwhile.
-unsafe fn link_maps<'a>() -> impl Iterator<Item = &'a LinkMap> {
+unsafe fn link_maps<'a>() -> impl Iterator<Item = &'a link_map> {
     // SAFETY: the caller's promise.
-    unsafe { iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()) }
+    unsafe { iter::successors(_r_debug.r_map.as_ref(), |map| map.l_next.as_ref()) }
 }
 
 /// How many modules are loaded. This is ten times quicker than `dl_iterate_phdr`.
@@ -65,7 +51,7 @@ pub(super) unsafe fn count_modules() -> usize {
 /// Those modules are never unloaded.
 pub(super) unsafe fn is_among_first(count: usize, name: *const c_char) -> bool {
     // SAFETY: the caller's promise.
-    unsafe { link_maps() }.take(count).any(|map| map.name == name)
+    unsafe { link_maps() }.take(count).any(|map| ptr::eq(map.l_name, name))
 }
 
 pub fn our_dynamic_section() -> usize {
@@ -92,8 +78,8 @@ impl Next {
         // always is, so was all that comes before it.
         for map in unsafe { link_maps() } {
             // SAFETY: a link map gives a loaded module's base and dynamic section.
-            let dynamic = unsafe { Dynamic::new(map.base, map.tags, false) };
-            if ptr::eq(map.tags, &raw const _DYNAMIC) {
+            let dynamic = unsafe { Dynamic::new(map.l_addr as usize, map.l_ld.cast(), false) };
+            if ptr::eq(map.l_ld.cast(), &raw const _DYNAMIC) {
                 after_us = true;
             } else if let Some(definition) = dynamic.definition(self.name) {
                 address = definition.address;
