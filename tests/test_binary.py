@@ -27,6 +27,12 @@ def test_it_needs_only_glibc(shim):
     assert needed <= {"libc", "libm", "libdl", "libpthread", "librt", loader}
 
 
+def test_it_imports_nothing_of_the_cxx_library(shim):
+    imports = output("nm --dynamic --undefined-only --format=just-symbols", shim).split()
+    assert any(name.startswith("malloc") for name in imports)
+    assert [name for name in imports if re.match("_Z|__gxx_|__cxa_(pure|guard)", name)] == []
+
+
 def test_it_imports_nothing_private_from_glibc(shim):
     versions = output("readelf --version-info", shim)
     assert "GLIBC_2." in versions
