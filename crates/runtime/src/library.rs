@@ -11,12 +11,16 @@ use gpushim_host::loader::Landmark;
 use gpushim_host::loader::modules::{self, Module};
 use gpushim_plan::{Release, Version, version_in_name};
 
+use super::cuda_version;
+
 pub struct Library {
     pub release: Release,
     /// With links resolved.
     pub path: PathBuf,
     /// As exactly as can be told without starting it.
     pub version: Option<String>,
+    /// What `cudaRuntimeGetVersion` would say, if it is a CUDA runtime whose code shows that.
+    pub cuda_version: Option<Version>,
     pub extent: Range<usize>,
     /// The path as the loader has it.
     opened_as: PathBuf,
@@ -41,7 +45,8 @@ impl Library {
             Api::Hip => Version::of_hip(|name| module.function(name).is_some(), named_release),
             Api::CudaRuntime | Api::CudaDriver | Api::Miopen => named_release,
         };
-        let version = match (release, named) {
+        let cuda_version = (api == Api::CudaRuntime).then(|| cuda_version::of(module)).flatten();
+        let version = match (cuda_version.or(release), named) {
             (Some(release), _) if Some(release) != named_release => Some(release.to_string()),
             // The 1 of libcuda.so.1 is no driver's version.
             (None, _) if api == Api::CudaDriver => None,
@@ -54,6 +59,7 @@ impl Library {
             release: Release { api, version: release },
             path,
             version,
+            cuda_version,
             extent: module.extent(),
             loaded: AtomicBool::new(true),
             opened_as: module.path().to_owned(),
