@@ -9,9 +9,9 @@
 __dso_handle: .8byte 0
 
 /* Hidden, these stay null, and the standard library makes the system calls itself. */
-.weak gettid, statx
-.hidden gettid, statx
+.weak getrandom, gettid, statx
+.hidden getrandom, gettid, statx
 .section .data.rel.ro.unused, "aw"
-.8byte gettid, statx  /* The assembler drops a name that nothing uses. */
+.8byte getrandom, gettid, statx  /* The assembler drops a name that nothing uses. */
 
 .section .note.GNU-stack, "", %progbits

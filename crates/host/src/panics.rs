@@ -13,10 +13,16 @@ pub fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _errno = SavedErrno::now();
     let _uncancellable = Uncancellable::now();
 
-    // The hook belongs to our own copy of the standard library, not to a Rust program's.
     static HOOKED: AtomicBool = AtomicBool::new(false);
     if !HOOKED.load(Relaxed) && !HOOKED.swap(true, Relaxed) {
-        panic::set_hook(Box::new(|panic| warn!("internal error, please report it: {panic}")));
+        set_panic_hook();
     }
     panic::catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// The hook belongs to our own copy of the standard library, not to a Rust program's. Inside the
+/// generic `contain`, each use would get its own closure, which every start would have to relocate.
+#[cold]
+fn set_panic_hook() {
+    panic::set_hook(Box::new(|panic| warn!("internal error, please report it: {panic}")));
 }
