@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import cuda, fixtures, nvidia
+from harness import cuda, fixtures, nvidia, real_cuda
 from harness.process import run, variables
 from harness.shim import said
 
@@ -38,6 +38,13 @@ def test_the_library_tells_it_without_loading_the_driver(shim, major):
     result = run(command, shim.on(log="info"), cuda.machine(), driver).ok()
     assert any(f"found cuda-runtime {RELEASES[major]} at" in line for line in said(result))
     assert result.lines == ["False"]
+
+
+def test_the_report_has_it_too(shim, reports):
+    call = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).cudaDeviceSynchronize()"
+    command = [sys.executable, "-c", call, cuda.real_runtime(12)]
+    run(command, shim.on(report_dir=reports), real_cuda.machine()).ok()
+    assert reports.one()["runtimes"][0]["version"] == "12.8"
 
 
 def test_a_file_name_that_says_more_is_kept(shim, tmp_path):
