@@ -13,6 +13,33 @@ pub struct Release {
     pub version: Option<Version>,
 }
 
+impl Release {
+    /// That of a library, told without starting it, and its version as exactly as it can be shown.
+    ///
+    /// `named` is the version in its file's name or its soname. pip's CUDA runtime has no minor
+    /// version there, so `in_cudas_code` is asked for [`Version::of_cuda_runtime`].
+    pub fn of_library(
+        api: Api,
+        named: Option<&str>,
+        exports: impl Fn(&CStr) -> bool,
+        in_cudas_code: impl FnOnce() -> Option<Version>,
+    ) -> (Self, Option<String>) {
+        let in_name = named.and_then(Version::leading);
+        let version = match api {
+            Api::Hip => Version::of_hip(exports, in_name),
+            Api::CudaRuntime => in_cudas_code().or(in_name),
+            Api::CudaDriver | Api::Miopen => in_name,
+        };
+        let shown = match version {
+            Some(version) if Some(version) != in_name => Some(version.to_string()),
+            // The 1 of libcuda.so.1 is no driver's version.
+            None if api == Api::CudaDriver => None,
+            _ => named.map(str::to_owned),
+        };
+        (Self { api, version }, shown)
+    }
+}
+
 /// A runtime's release, to the precision that faults are matched on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {

@@ -1,6 +1,6 @@
 //! What one loaded copy of a vendor's library is, and where its functions are.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,7 +9,7 @@ use std::{fs, mem};
 use gpushim_abi::{Api, Function, Signature};
 use gpushim_host::loader::Landmark;
 use gpushim_host::loader::modules::{self, Module};
-use gpushim_plan::{Release, Version, version_in_name};
+use gpushim_plan::{Release, version_in_name};
 
 use super::cuda_version;
 
@@ -19,8 +19,6 @@ pub struct Library {
     pub path: PathBuf,
     /// As exactly as can be told without starting it.
     pub version: Option<String>,
-    /// What `cudaRuntimeGetVersion` would say, if it is a CUDA runtime whose code shows that.
-    pub cuda_version: Option<Version>,
     pub extent: Range<usize>,
     /// The path as the loader has it.
     opened_as: PathBuf,
@@ -40,26 +38,16 @@ impl Library {
         let soname = module.dynamic.soname().and_then(|name| name.to_str().ok());
         let named = file_name.and_then(version_in_name).or(soname.and_then(version_in_name));
 
-        let named_release = named.and_then(Version::leading);
-        let release = match api {
-            Api::Hip => Version::of_hip(|name| module.function(name).is_some(), named_release),
-            Api::CudaRuntime | Api::CudaDriver | Api::Miopen => named_release,
-        };
-        let cuda_version = (api == Api::CudaRuntime).then(|| cuda_version::of(module)).flatten();
-        let version = match (cuda_version.or(release), named) {
-            (Some(release), _) if Some(release) != named_release => Some(release.to_string()),
-            // The 1 of libcuda.so.1 is no driver's version.
-            (None, _) if api == Api::CudaDriver => None,
-            _ => named.map(str::to_owned),
-        };
+        let exports = |name: &CStr| module.function(name).is_some();
+        let (release, version) =
+            Release::of_library(api, named, exports, || cuda_version::of(module));
         let own = Function::ALL.iter().filter(|function| function.api() == api);
         let functions =
             own.filter_map(|&own| Some((own, module.function(own.symbol())?))).collect();
         Self {
-            release: Release { api, version: release },
+            release,
             path,
             version,
-            cuda_version,
             extent: module.extent(),
             loaded: AtomicBool::new(true),
             opened_as: module.path().to_owned(),

@@ -106,28 +106,16 @@ fn api_of(file_name: &str) -> Option<Api> {
 }
 
 /// What `cudaRuntimeGetVersion` would say, which pip's file name lacks.
-pub fn cuda_version(runtime: &Path) -> Option<Version> {
+fn cuda_version(runtime: &Path) -> Option<Version> {
     elf::with_code(runtime, c"cudaRuntimeGetVersion", Version::of_cuda_runtime)
 }
 
 impl Runtime {
     fn identify(api: Api, path: PathBuf, place: Place) -> Option<Self> {
         let named = version_in_name(file_name(&path));
-        let in_name = named.and_then(Version::leading);
-        let release = elf::with_exports(&path, |exports| match api {
-            Api::Hip => Version::of_hip(exports, in_name),
-            Api::CudaRuntime | Api::CudaDriver | Api::Miopen => in_name,
+        let (release, version) = elf::with_exports(&path, |exports| {
+            Release::of_library(api, named, exports, || cuda_version(&path))
         })?;
-        let real = match api {
-            Api::CudaRuntime => cuda_version(&path).or(release),
-            _ => release,
-        };
-        let version = match real {
-            Some(real) if Some(real) != in_name => Some(real.to_string()),
-            // The 1 of libcuda.so.1 is no driver's version.
-            None if api == Api::CudaDriver => None,
-            _ => named.map(str::to_owned),
-        };
-        Some(Self { release: Release { api, version: release }, version, path, place })
+        Some(Self { release, version, path, place })
     }
 }
