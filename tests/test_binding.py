@@ -54,6 +54,12 @@ def test_a_runtime_stays_for_as_long_as_a_user_that_does_not_link_it(shim, close
     same_with_the_shim(command, shim.on(), "1, 0")
 
 
+def test_so_does_one_that_came_with_its_user_and_has_no_start_up_code(shim):
+    user, runtime = toy.plugin(), toy.runtime(1, flags=toy.UNSEEN)
+    script = "open:top open:user close:top linked:user"
+    same_with_the_shim(toy.steps(script, top=toy.plugin(user, runtime), user=user), shim.on(), "1")
+
+
 def unlinked(piece):
     return toy.SOURCES / "unlinked.c", f"-D{piece}"
 

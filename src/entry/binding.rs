@@ -96,7 +96,7 @@ fn bind_module(load: &Load, module: &Module, can_route: bool) -> io::Result<()> 
         };
         changes.extend(address.map(|address| (place.address, address.wrapping_add(place.addend))));
         if let Some(found) = found.filter(|found| found.can_be_unloaded) {
-            holds::add(module, &found.module, !load.is_about_to_start(&found.module));
+            holds::add(module, &found.module, load.starts_to_await(&found.module));
         }
     }
     // SAFETY: each word gets what the loader would have put there, or a thunk that leads to it.

@@ -4,13 +4,12 @@
 //! starts, because only then are the masks final.
 
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
-use gpushim_host::fork::Shared;
 use gpushim_host::loader::imports;
 use gpushim_host::loader::modules::Module;
 use gpushim_host::log::{Level, warn};
-use gpushim_host::{contain, environment, settings};
+use gpushim_host::{environment, settings};
 use gpushim_plan::rules::{EveryGpu, Reader, Remedy, Variable, Verdict};
 use gpushim_plan::{Fix, FixState};
 use gpushim_runtimes::Runtime;
@@ -22,7 +21,8 @@ use crate::watch::outcomes;
 /// The rules that could come to hold for some HIP that has been loaded.
 static MAY_APPLY: [AtomicBool; Fix::ALL.len()] = [const { AtomicBool::new(false) }; _];
 static ANY_MAY_APPLY: AtomicBool = AtomicBool::new(false);
-static SHOWN: Shared<Vec<(Fix, &Variable)>> = Shared::new(Vec::new());
+/// For each rule, a bit for each of its variables. Allocations ask, so this takes no lock.
+static SHOWN: [AtomicU32; Fix::ALL.len()] = [const { AtomicU32::new(0) }; _];
 
 pub fn may_apply(fix: Fix) -> bool {
     MAY_APPLY[fix as usize].load(Relaxed)
@@ -30,7 +30,17 @@ pub fn may_apply(fix: Fix) -> bool {
 
 /// Whether HIP has started, and `fix` has given `variable` its value.
 pub fn was_shown(fix: Fix, variable: &Variable) -> bool {
-    may_apply(fix) && SHOWN.with(|shown| shown.contains(&(fix, variable)))
+    shown_by(fix).any(|shown| shown == variable)
+}
+
+fn shown_by(fix: Fix) -> impl Iterator<Item = &'static Variable> {
+    let bits = SHOWN[fix as usize].load(Relaxed);
+    let numbered = variables_of(fix).iter().enumerate();
+    numbered.filter(move |(bit, _)| bits >> bit & 1 != 0).map(|(_, variable)| variable)
+}
+
+fn variables_of(fix: Fix) -> &'static [Variable] {
+    if let Remedy::ShowVariables { variables, .. } = fix.rule().remedy { variables } else { &[] }
 }
 
 /// Called once for each runtime that the rule may be wanted for, before anything uses it.
@@ -74,8 +84,10 @@ fn to_show(fix: Fix, runtime: &Runtime) -> Vec<&'static Variable> {
 }
 
 fn started(fix: Fix, runtime: &Runtime) {
-    let variables = to_show(fix, runtime);
-    SHOWN.with(|shown| shown.extend(variables.into_iter().map(|variable| (fix, variable))));
+    let shown = to_show(fix, runtime);
+    for (bit, variable) in variables_of(fix).iter().enumerate() {
+        SHOWN[fix as usize].fetch_or(u32::from(shown.contains(&variable)) << bit, Relaxed);
+    }
     let Some(Verdict { state, cause, overruled_by, .. }) = verdict(fix, runtime) else { return };
     match (cause, overruled_by) {
         (Some(cause), Some(variable)) => {
@@ -93,10 +105,11 @@ fn started(fix: Fix, runtime: &Runtime) {
 pub fn rule_for_library(module: &Module) -> Option<Fix> {
     #[cold]
     fn search(soname: &CStr) -> Option<Fix> {
-        let reads = |variable: &Variable| matches!(variable.reader, Reader::Library(start) if soname.to_bytes().starts_with(start.as_bytes()));
-        Fix::ALL.iter().copied().filter(|&fix| may_apply(fix)).find(|fix| {
-            matches!(fix.rule().remedy, Remedy::ShowVariables { variables, .. } if variables.iter().any(reads))
-        })
+        let reads = |variable: &Variable| match variable.reader {
+            Reader::Library(start) => soname.to_bytes().starts_with(start.as_bytes()),
+            Reader::HipAlone | Reader::HipOrEveryone => false,
+        };
+        Fix::ALL.iter().copied().find(|&fix| may_apply(fix) && variables_of(fix).iter().any(reads))
     }
     if ANY_MAY_APPLY.load(Relaxed) { search(module.dynamic.soname()?) } else { None }
 }
@@ -117,8 +130,7 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
     let is_it = |variable: &&Variable| {
         matches!(variable.reader, Reader::Library(_)) && variable.name().as_bytes() == name
     };
-    let ours =
-        contain(|| SHOWN.with(|shown| shown.iter().map(|&(_, variable)| variable).find(is_it)));
+    let ours = Fix::ALL.iter().flat_map(|&fix| shown_by(fix)).find(is_it);
     // The value ends where the entry does, and so is a C string.
-    ours.flatten().map_or(value, |variable| variable.value().as_ptr().cast())
+    ours.map_or(value, |variable| variable.value().as_ptr().cast())
 }

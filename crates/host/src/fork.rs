@@ -47,9 +47,12 @@ static WAITING_FOR_LOADER: AtomicUsize = AtomicUsize::new(0);
 pub struct WaitingForLoader(());
 
 impl WaitingForLoader {
-    pub fn now() -> Self {
-        WAITING_FOR_LOADER.fetch_add(1, Relaxed);
-        Self(())
+    /// `None` outside a section, where no fork waits for this thread.
+    pub fn now() -> Option<Self> {
+        IS_IN_SECTION.get().then(|| {
+            WAITING_FOR_LOADER.fetch_add(1, Relaxed);
+            Self(())
+        })
     }
 }
 

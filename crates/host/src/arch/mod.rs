@@ -1,4 +1,4 @@
-//! All the assembly.
+//! The assembly that differs by processor.
 //!
 //! Every hooked function takes only integers and pointers, so one [`Frame`] describes any call, and
 //! three trampolines serve them all:

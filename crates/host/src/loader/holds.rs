@@ -27,9 +27,9 @@ struct Hold {
 }
 
 enum State {
-    /// The library is mapped at these addresses, and its constructors have not run. Opening it now
-    /// would run them before those of the libraries that it needs.
-    AwaitsStart(Range<usize>),
+    /// The library's constructors have not run. Opening it now would run them before those of the
+    /// libraries that it needs. It waits for a module at any of these addresses to start.
+    AwaitsStart(Vec<Range<usize>>),
     Wanted,
     /// Our handle.
     Taken(usize),
@@ -44,11 +44,12 @@ thread_local! {
     static IS_CLOSING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Notes that `user` has been bound to `library`. [`module_starting`] then takes the reference.
-pub fn add(user: &Module, library: &Module, has_started: bool) {
+/// Notes that `user` has been bound to `library`. [`module_starting`] then takes the reference:
+/// at once if `awaited` is empty, and otherwise as the first of the modules there starts.
+pub fn add(user: &Module, library: &Module, awaited: Vec<Range<usize>>) {
     let start = user.extent().start;
     if !library.holds(start) && !user.dynamic.needed().any(|name| library.answers_to(name)) {
-        let state = if has_started { State::Wanted } else { State::AwaitsStart(library.extent()) };
+        let state = if awaited.is_empty() { State::Wanted } else { State::AwaitsStart(awaited) };
         note(start, library.name(), state);
     }
 }
@@ -124,7 +125,7 @@ fn take_references(starting: usize) {
     type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> usize;
 
     let is_due = |hold: &&Hold| match &hold.state {
-        State::AwaitsStart(extent) => extent.contains(&starting),
+        State::AwaitsStart(awaited) => awaited.iter().any(|extent| extent.contains(&starting)),
         State::Wanted => true,
         State::Taken(_) => false,
     };

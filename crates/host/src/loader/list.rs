@@ -30,7 +30,7 @@ pub(super) fn find_map<T>(
     }
 
     let mut outcome = None;
-    let mut waiting = Some(fork::WaitingForLoader::now());
+    let mut waiting = fork::WaitingForLoader::now();
     let step = &mut |info: &dl_phdr_info| {
         waiting = None;
         // A panic must not skip the loader's unlocking.

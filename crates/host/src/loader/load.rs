@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::arrivals::Arrivals;
@@ -129,10 +130,15 @@ impl<'a> Load<'_, 'a> {
         self.members.iter().map(|module| module.read())
     }
 
-    /// Whether the constructors of `module` have yet to run.
-    pub fn is_about_to_start(&self, module: &Module) -> bool {
+    /// Where the modules lie whose start shows that `module` has started. None if it has already.
+    ///
+    /// One is the load's root, which starts last: `module` itself may have no start-up code.
+    pub fn starts_to_await(&self, module: &Module) -> Vec<Range<usize>> {
         let start = module.extent().start;
-        self.is_starting && self.members.iter().any(|member| member.holds(start))
+        if !self.is_starting || !self.members.iter().any(|member| member.holds(start)) {
+            return Vec::new();
+        }
+        self.local.first().into_iter().chain([module]).map(Module::extent).collect()
     }
 
     /// Where a reference that the loader has bound to our export would have led without us.

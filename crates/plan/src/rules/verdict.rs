@@ -48,7 +48,9 @@ fn user_agrees(variable: &Variable, facts: &dyn Facts) -> Option<bool> {
     let own = facts.variable(name)?;
     let as_switch = |value: &str| hip_switch(name, &|_| Some(value.to_owned()));
     match (&variable.reader, as_switch(ours)) {
-        (Reader::Library(_), _) | (_, None) => Some(own == ours),
+        // We cannot tell which of a library's other values are safe, and it is only a precaution.
+        (Reader::Library(_), _) => Some(true),
+        (_, None) => Some(own == ours),
         (_, ours) => as_switch(&own).map(|own| Some(own) == ours),
     }
 }
@@ -119,9 +121,24 @@ mod tests {
     }
 
     #[test]
+    fn a_users_own_safe_setup_is_no_problem() {
+        let hip = Version::new(7, 2);
+        let variables = "DEBUG_HIP_MEM_POOL_VMHEAP=0 CT2_CUDA_ALLOCATOR=simple";
+        let release = Release { api: Api::Hip, version: Some(hip) };
+        let facts = Made { hip, isas: "gfx1030", variables };
+        let verdict = Verdict::of(Fix::HipPoolCorruption, &Settings::default(), release, &facts);
+        assert_eq!(
+            verdict.map(|verdict| (verdict.cause, verdict.overruled_by)),
+            Some((None, None))
+        );
+    }
+
+    #[test]
     fn each_rule_that_shows_variables_is_for_hip_and_spells_them_whole() {
         for rule in Fix::ALL.iter().map(|fix| fix.rule()) {
             let Remedy::ShowVariables { variables, .. } = rule.remedy else { continue };
+            // The library keeps a bit for each.
+            assert!(variables.len() <= u32::BITS as usize, "{}", rule.name);
             assert!(matches!(rule.runtimes, [_, ..]), "{}", rule.name);
             assert!(rule.runtimes.iter().all(|target| target.api == Api::Hip), "{}", rule.name);
             assert!(variables.iter().all(|variable| !variable.name().is_empty()), "{}", rule.name);
