@@ -56,7 +56,7 @@ def test_what_succeeds_alone_succeeds_under_the_defaults(tmp_path, version, gpu)
         steps = random_steps(seed)
         steps = steps[: successes(take(" ".join(steps)))]
         result = take(" ".join(steps), shim.on())
-        # In a few runs of a hundred, HIP's own threads leave it short of memory, with or without us.
+        # In a few runs of a hundred, a race leaves HIP short of memory, with or without us.
         for _ in range(2):
             if result.status == 0 and successes(result) < len(steps):
                 result = take(" ".join(steps), shim.on())
