@@ -1,8 +1,11 @@
 """A false out-of-memory from HIP's pool is trimmed and retried, and a true one is reported."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from harness import allocators
+from harness import allocators, amd
+from harness import shim as builds
 from harness.process import run, variables
 from harness.shim import said
 
@@ -27,6 +30,16 @@ def test_growing_requests_fit_an_empty_gpu(shim, scenario, reports, name):
     (line,) = said(scenario(name, shim.on(report_dir=reports)).ok())
     assert line.startswith(f"gpushim: {FIX}: HIP") and "held idle memory" in line
     assert reports.fix(FIX)[0] == "applied"
+
+
+@pytest.mark.full
+def test_the_retry_waits_for_a_block_that_a_thread_of_hips_frees_late(tmp_path):
+    """That thread is late in a few runs of a hundred, on a machine with no idle core."""
+    take = allocators.Steps(tmp_path, "6.3.3", amd.MI100)
+    steps, on = "r a1:1711@0 f1@0 q@0 a2:3478@0", builds.build("shipped").on()
+    assert allocators.successes(take(steps)) == 4
+    with ThreadPoolExecutor(4) as pool:
+        assert set(pool.map(lambda _: allocators.successes(take(steps, on)), range(100))) == {5}
 
 
 def test_they_fit_under_the_stateless_allocator_too(shim, scenario):

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gpushim_abi::arguments::{Allocation, PitchedAllocation};
 use gpushim_abi::constants::{OUT_OF_MEMORY, SUCCESS};
@@ -108,10 +108,16 @@ fn idle(pools: &[Pool]) -> Option<usize> {
 }
 
 fn make_room(pools: &[Pool], size: usize) -> Option<()> {
-    let deadline = Instant::now() + MAX_WAIT;
+    /// One of HIP's threads may still refer to a block that the pool has let go, and free it later.
+    const LAST_RELEASES: Duration = Duration::from_millis(100);
+
+    let mut deadline = Instant::now() + MAX_WAIT;
     loop {
         pools.iter().try_for_each(Pool::trim)?;
-        if idle(pools)? == 0 || pools[0].free_on_device()? >= size || Instant::now() >= deadline {
+        if idle(pools)? == 0 {
+            deadline = deadline.min(Instant::now() + LAST_RELEASES);
+        }
+        if pools[0].free_on_device()? >= size || Instant::now() >= deadline {
             return Some(());
         }
         thread::sleep(POLL_INTERVAL);
