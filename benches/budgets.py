@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import clock
+import doctor_workload
 import workloads
 from harness import cuda
 from harness.process import Setup, run, variables
@@ -44,10 +45,17 @@ def summary(ranks: int, shim: Shim, folder: Path) -> float:
     return min(clock.of_process(command, Setup()) for _ in range(5))
 
 
+def doctor(copies: int, shim: Shim, folder: Path) -> float:
+    command, machine = doctor_workload.prepare(copies, shim, folder)
+    return min(clock.of_process(command, machine) for _ in range(5))
+
+
 BUDGETS = [
     Budget("start, ordering 8 GPUs", partial(ordering, 8), 2e-3),
     Budget("start, ordering 256 GPUs", partial(ordering, 256)),
     Budget("gpushim report, 10,000 files", partial(summary, 10_000), 2),
+    Budget("doctor, torch", partial(doctor, 1), 1),
+    Budget("doctor, ten times the packages", partial(doctor, 10), 10),
 ]
 
 

@@ -2,6 +2,7 @@ import pytest
 
 from harness import shim as builds
 from harness.cache import fill_once
+from harness.environments import Environment
 from harness.packages import Packages
 
 
@@ -15,6 +16,11 @@ def packages(tmp_path_factory, testrun_uid):
     """Built once for all of a run's workers."""
     folder = tmp_path_factory.getbasetemp().parent / f"packages-{testrun_uid}"
     return Packages(fill_once(folder, lambda folder: Packages(folder).build()))
+
+
+@pytest.fixture
+def env(tmp_path):
+    return Environment(tmp_path)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from harness.amd import IGPU, MI50, MI100, RX6800, RX7900
 from harness.devices import list_gpus, masks
 from harness.hip_bundles import SOURCES
 from harness.process import run, variables
+from harness.stub_libraries import needing, put
 
 THREE = [RX6800, MI50, MI100]
 
@@ -177,25 +179,20 @@ def test_two_wheels_that_each_bring_hip(shim, tmp_path):
     assert problem["cause"].startswith("HIP is here 2 times")
 
 
-def test_ctranslate2_needs_a_cublas_that_it_can_find(shim, tmp_path):
-    site = tmp_path / "site"
-    setup = nvidia.machine(tmp_path / "machine", [nvidia.T4]) + cuda.machine()
-    setup += variables(PYTHONPATH=f"{fixtures.CTRANSLATE2.path}:{site}")
-    flags = ["--python", sys.executable]
-    (problem,) = doctor(shim, setup, flags=flags)["problems"]
-    assert problem["paste"] == f"{sys.executable} -m pip install nvidia-cublas-cu12"
+def test_ctranslate2_needs_a_cublas_that_it_can_find(shim, env):
+    env.add_pip().add(fixtures.CTRANSLATE2)
+    (problem,) = env.doctor(shim)["problems"]
+    assert shlex.split(problem["paste"])[1:] == ["-m", "pip", "install", "nvidia-cublas-cu12"]
 
-    (site / "nvidia/cublas/lib").mkdir(parents=True)
-    (site / "nvidia/cublas/lib/libcublas.so.12").touch()
-    (problem,) = doctor(shim, setup, flags=flags)["problems"]
-    assert problem["paste"].startswith(f"export LD_LIBRARY_PATH={site}/nvidia/cublas/lib")
+    put(folder := env.site / "nvidia/cublas/lib", "libcublas.so.12")
+    (problem,) = env.doctor(shim)["problems"]
+    assert shlex.split(problem["paste"])[1].startswith(f"LD_LIBRARY_PATH={folder}")
+    assert env.doctor(shim, after=problem["paste"])["problems"] == []
 
 
 def test_a_torch_for_the_other_vendor_that_lacks_a_library(shim, tmp_path):
     (tmp_path / "torch-2.9.1.dist-info").mkdir()
-    (tmp_path / "torch/lib").mkdir(parents=True)
-    needs_cudart = cuda.plugin("late_mask", major=12)
-    shutil.copy(needs_cudart, tmp_path / "torch/lib/libtorch_cuda.so")
+    put(tmp_path / "torch/lib", "libtorch_cuda.so", *needing("libcudart.so.12"))
     setup = amd.kernel_machine(tmp_path / "machine", [RX6800]) + variables(PYTHONPATH=tmp_path)
     vendor, library = doctor(shim, setup, flags=["--python", sys.executable])["problems"]
     assert "torch 2.9.1 is not built for AMD's GPUs" in vendor["cause"]

@@ -4,73 +4,17 @@ import json
 import os
 import pty
 import shutil
-import struct
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
 
 from harness import amd, nvidia
 from harness.cache import TESTS
-from harness.process import run, variables
+from harness.process import in_a_gibibyte, run, variables
 
-STRTAB, DYNAMIC, DYNSYM, SYMTAB_SHNDX, PROGBITS = 3, 6, 11, 18, 1
-LONG_NAME = b"\0.rodata\0libcu" + b"a" * 4000 + b"\0" * 2
-AT_LONG_NAME = LONG_NAME.index(b"libcu")
 STEERING = "a\x1b[2J\x07\x7f\x9b\rb"
 REPORT = json.loads((TESTS / "formats/report-1.json").read_text())
-
-
-def elf(kind, contents, more_sections=()):
-    """Section 1 holds the strings, and section 2, named .rodata, `contents`."""
-
-    def section(kind, size, link, offset):
-        return struct.pack("<IIQQQQIIQQ", kind == PROGBITS, kind, 0, 0, offset, size, link, 0, 8, 0)
-
-    sections = [bytes(64), section(STRTAB, len(LONG_NAME), 0, 64)]
-    sections.append(section(kind, len(contents), 1, 64 + len(LONG_NAME)))
-    sections += [section(*more, 64 + len(LONG_NAME)) for more in more_sections]
-    body = LONG_NAME + contents
-    fields = (3, 62, 1, 0, 0, 64 + len(body), 0, 64, 56, 0, 64, len(sections), 1)
-    header = b"\x7fELF\2\1\1" + bytes(9) + struct.pack("<HHIQQQIHHHHHH", *fields)
-    return header + body + b"".join(sections)
-
-
-def symbols(count):
-    return struct.pack("<IBBHQQ", AT_LONG_NAME, 0x12, 0, 1, 0, 0) * count
-
-
-def in_a_gibibyte(*command):
-    return ["sh", "-c", 'ulimit -v 1048576; exec "$@"', "sh", *command]
-
-
-LIBRARIES = {
-    "symbols share a name": ("libcudart.so.12", lambda: elf(DYNSYM, symbols(400_000))),
-    "sections overlap": (
-        "libcudart.so.12",
-        lambda: elf(
-            DYNSYM, symbols(50_000), [(SYMTAB_SHNDX, 10**6 - 4 * n, 2) for n in range(2000)]
-        ),
-    ),
-    "needs share a name": (
-        "libctranslate2.so",
-        lambda: elf(DYNAMIC, struct.pack("<QQ", 1, AT_LONG_NAME) * 400_000),
-    ),
-    "one endless string": ("libctranslate2.so", lambda: elf(PROGBITS, b"libcublas.so.xyz" * 10**6)),
-}
-
-
-@pytest.mark.parametrize("oddity", LIBRARIES)
-def test_the_doctor_reads_a_library_in_proportion_to_its_size(shim, tmp_path, oddity):
-    name, contents = LIBRARIES[oddity]
-    (folder := tmp_path / "site/wheel/lib").mkdir(parents=True)
-    (folder / name).write_bytes(contents())
-    machine = nvidia.machine(tmp_path / "machine", [nvidia.T4])
-    command = in_a_gibibyte(shim.command, "doctor", "--json", "--python", sys.executable)
-    result = run(command, machine, variables(PYTHONPATH=tmp_path / "site"), timeout=30)
-    found = [runtime["path"] for runtime in json.loads(result.stdout)["runtimes"]]
-    assert (str(folder / name) in found) == (name == "libcudart.so.12")
 
 
 def test_a_report_cannot_have_a_long_name_repeated_without_end(shim, tmp_path):

@@ -1,7 +1,6 @@
-"""cuBLAS and cuDNN that pip installed are found."""
+"""NVIDIA's libraries that pip installed are found when a program opens them by name."""
 
 import os
-import shutil
 import signal
 import sys
 
@@ -10,6 +9,7 @@ import pytest
 from harness import compiler, fixtures
 from harness.process import run, variables
 from harness.shim import said
+from harness.stub_libraries import put, runpath
 from harness.torch import PROGRAMS
 
 FIX = "wheel-libraries"
@@ -76,7 +76,7 @@ def test_a_line_names_the_package_that_ctranslate2_lacks(shim, ctranslate2, site
     (site / "nvidia").symlink_to(fixtures.TORCH["2.11.0"].path / "nvidia")  # CUDA 13
     result = create_handle(shim.on(), ctranslate2)
     (line,) = said(result)
-    assert aborted(result) and line.endswith("pip install nvidia-cublas-cu12")
+    assert aborted(result) and "The package nvidia-cublas-cu12 has it" in line
 
 
 def test_ctypes_loads_the_real_cudnn_and_its_parts(shim, site):
@@ -86,16 +86,6 @@ def test_ctypes_loads_the_real_cudnn_and_its_parts(shim, site):
     command = [sys.executable, "-c", script]
     assert "cannot open shared object file" in run(command, variables(PYTHONPATH=site)).stderr
     assert run(command, shim.on(), variables(PYTHONPATH=site)).ok().lines == ["91002"]
-
-
-def put(folder, name, *flags):
-    """A library with that soname, which can open others."""
-    folder.mkdir(parents=True, exist_ok=True)
-    return shutil.copy(compiler.library(name, [PROGRAMS / "opener.c"], *flags), folder)
-
-
-def runpath(folder):
-    return f"-Wl,--enable-new-dtags,-rpath,{folder}"
 
 
 def install_cublas(site):
@@ -130,8 +120,8 @@ def assert_left_alone(shim, command, *setups):
     return without.lines
 
 
-def assert_not_found(shim, command):
-    assert "cannot open shared object file" in assert_left_alone(shim, command)[-1]
+def assert_not_found(shim, command, *setups):
+    assert "cannot open shared object file" in assert_left_alone(shim, command, *setups)[-1]
 
 
 @pytest.mark.parametrize("place", ["", "glibc-hwcaps/x86-64-v2"], ids=["plain", "hwcaps"])
@@ -202,17 +192,17 @@ def test_a_bundled_front_of_cudnn_gets_its_parts(shim, site):
     names = [f"open:{CUDNN_OPS}{more}" for more in (".1.0", ".1", "")]
     command = steps(f"load:{user}", f"caller:{front}", *names)
     (line,) = said(run(command, shim.on()).ok())
-    assert line.endswith("pip install 'nvidia-cudnn-cu12==9.*'")
+    assert "The package nvidia-cudnn-cu12 has it" in line
 
     pips = install_cudnn(site, 12)
     assert run(command, shim.on()).ok().lines[-1] == pips
 
 
-@pytest.mark.parametrize("name", ["libcudart.so.12", "libcublas.so", "libcublas.so.12.8"])
-def test_only_listed_names_are_loaded(shim, site, name):
+@pytest.mark.parametrize("name", ["libcudart.so.12", "libcublas.so", "libOpenCL.so.1", "libcuda.so.1"])
+def test_a_probe_for_the_runtime_or_for_any_release_still_fails(shim, site, name):
     for package in ("cublas", "cuda_runtime"):
         put(site / "nvidia" / package / "lib", name)
-    assert_not_found(shim, steps(caller(site), f"open:{name}"))
+    assert_not_found(shim, steps(caller(site), f"open:{name}"), variables(GPUSHIM_FIXES=f"+{FIX}"))
 
 
 def test_asking_whether_it_is_loaded_loads_nothing(shim, site):

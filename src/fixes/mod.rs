@@ -18,7 +18,7 @@ mod stateless;
 pub mod support;
 mod torch_blas_maps;
 mod torch_lazy_call;
-pub mod wheel_libraries;
+pub mod wheels;
 
 use gpushim_abi::Function;
 use gpushim_host::loader::modules::Module;
@@ -29,7 +29,7 @@ use gpushim_runtimes::{Layer, Runtime};
 use self::cure::Cure;
 use crate::attempt::attempt;
 
-/// `wheel-libraries` needs none of a [`Cure`]'s ways in: the `dlopen` hook calls it.
+/// The fixes in [`wheels`] need none of a [`Cure`]'s ways in: the `dlopen` hook calls them.
 const CURES: &[(Fix, &dyn Cure)] = &[
     (Fix::HipMissingArch, &hip_missing_arch::HipMissingArch),
     (Fix::HipPoolRetry, &hip_pool_retry::HipPoolRetry),
@@ -65,6 +65,7 @@ pub struct Interest {
     concerns: [bool; CURES.len()],
     has_variable_from: Option<Fix>,
     releases_held_lines: bool,
+    is_python: bool,
 }
 
 impl Interest {
@@ -73,12 +74,16 @@ impl Interest {
             concerns: std::array::from_fn(|index| CURES[index].1.concerns(module)),
             has_variable_from: shown_variables::rule_for_library(module),
             releases_held_lines: start_lines::wait_for(module),
+            is_python: wheels::is_python(module),
         }
     }
 
     pub fn module_starting(self, address: usize) {
         if self.releases_held_lines {
             log::gpu_in_use();
+        }
+        if self.is_python {
+            wheels::note_python();
         }
         if let Some(fix) = self.has_variable_from {
             shown_variables::library_starting(fix, address);

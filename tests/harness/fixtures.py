@@ -75,10 +75,16 @@ class WheelFiles(Fixture):
             with RemoteZip(wheel["download_info"]["url"], support_suffix_range=False) as archive:
                 for member in archive.infolist():
                     for base, pattern in self.members:
-                        if fnmatch(member.filename, f"{base}/{pattern}") and not member.is_dir():
+                        if fnmatch(member.filename, str(Path(base, pattern))) and not member.is_dir():
                             target = folder / Path(member.filename).relative_to(base)
                             target.parent.mkdir(parents=True, exist_ok=True)
                             target.write_bytes(archive.read(member))
+
+
+def cut_down(name: str, pins: str, *patterns: str) -> WheelFiles:
+    """Wheels in their own layout, with only their records and the files that match."""
+    members = tuple((".", pattern) for pattern in ("*.dist-info/*", *patterns))
+    return WheelFiles(name, tuple(pins.split()), members)
 
 
 @dataclass(frozen=True)
@@ -247,6 +253,82 @@ TORCH = {
     }.items()
 }
 
+# The other frameworks. harness/environments.py installs them beside the wheels of TORCH.
+OLD_CTRANSLATE2 = PythonPackages("ctranslate2-4.4", ("ctranslate2==4.4.0",))
+ONNXRUNTIME_CPU = PythonPackages("onnxruntime", ("onnxruntime==1.22.0",))
+ONNXRUNTIME = PythonPackages("onnxruntime-gpu", ("onnxruntime-gpu==1.22.0",))
+JAX = PythonPackages(
+    "jax",
+    (
+        *("jax==0.10.2", "jaxlib==0.10.2", "jax-cuda12-plugin==0.10.2", "jax-cuda12-pjrt==0.10.2"),
+        *("ml-dtypes==0.5.3", "opt-einsum==3.4.0"),
+    ),
+    unused=("*/include/*",),
+)
+# The library that opens NVIDIA's. In 2.16.1 its RUNPATH leads to only one of them.
+TENSORFLOW = {
+    version: cut_down(
+        f"tensorflow-{version}",
+        f"tensorflow=={version}",
+        *("tensorflow/__init__.py", "*/libtensorflow_framework.so.2", "*/platform/build_info.py"),
+    )
+    for version in ("2.16.1", "2.18.0")
+}
+TORCHVISION = {
+    version: cut_down(
+        f"torchvision-{version}", f"torchvision=={version}", "*/_C.so", "*.libs/libcudart*"
+    )
+    for version in ("0.22.1", "0.24.1")
+}
+BITSANDBYTES = cut_down("bitsandbytes", "bitsandbytes==0.45.0", "*.py", "*_cpu.so", "*_cuda126.so")
+CUPY = cut_down("cupy", "cupy-cuda12x==13.6.0", "cupy*/__init__.py", "cupy_backends/cuda/libs/*.so")
+VLLM = cut_down("vllm", "vllm==0.10.0", "vllm/__init__.py", "*/_flashmla_C*", "*/cumem_alloc*.so")
+
+# What torch 2.9.1 requires and does not load. JAX and TensorFlow load cuSOLVER.
+REST_OF_TORCH = cut_down(
+    "rest-of-torch",
+    "nvidia-cusolver-cu12==11.7.3.90 nvidia-nvtx-cu12==12.8.90 triton==3.5.1 pillow==12.0.0",
+    "*/libcusolver.so.11",
+)
+TORCH_BUILD_OPTIONS = cut_down("torch-options", "torch==2.9.1", "*/caffe2/core/macros.h")
+OLD_NVJITLINK = cut_down("nvjitlink-12.1", "nvidia-nvjitlink-cu12==12.1.105", "*.so.12")
+OLD_CUDNN = {
+    version: cut_down(f"cudnn-{version}", f"nvidia-cudnn-cu12=={version}", "*/libcudnn.so.*", part)
+    for version, part in {
+        "8.9.7.29": "*_ops_infer.so.8",
+        "9.1.0.70": "*_graph.so.9",
+        "9.8.0.87": "*_graph.so.9",
+    }.items()
+}
+# Only the lists of their files.
+NVIDIA_RECORDS = {
+    major: cut_down(f"nvidia-records-{major}", " ".join(f"nvidia-{pin}" for pin in pins.split()))
+    for major, pins in {
+        11: """
+            cublas-cu11==11.11.3.6 cuda-cupti-cu11==11.8.87 cuda-nvrtc-cu11==11.8.89
+            cuda-runtime-cu11==11.8.89 cudnn-cu11==8.9.6.50 cufft-cu11==10.9.0.58
+            curand-cu11==10.3.0.86 cusolver-cu11==11.4.1.48 cusparse-cu11==11.7.5.86
+            nccl-cu11==2.21.5 npp-cu11==11.8.0.86 nvjpeg-cu11==11.9.0.86 nvtx-cu11==11.8.86
+        """,
+        12: """
+            cublas-cu12==12.9.3.13 cuda-cupti-cu12==12.9.79 cuda-nvrtc-cu12==12.8.93
+            cuda-runtime-cu12==12.9.79 cudnn-cu12==9.29.0.40 cudss-cu12==1.0.0.35
+            cufft-cu12==11.4.1.4 cufile-cu12==1.14.1.1 curand-cu12==10.3.10.19
+            cusolver-cu12==11.7.5.82 cusparse-cu12==12.5.10.65 cusparselt-cu12==0.6.2
+            nccl-cu12==2.32.7 npp-cu12==12.4.1.87 nvfatbin-cu12==12.9.82 nvjitlink-cu12==12.9.86
+            nvjpeg-cu12==12.4.0.76 nvshmem-cu12==3.3.20 nvtx-cu12==12.9.79
+        """,
+        13: """
+            cublas==13.11.0.59 cuda-cupti==13.5.76 cuda-nvrtc==13.5.79 cuda-runtime==13.5.76
+            cudnn-cu13==9.29.0.40 cufft==12.5.0.65 cufile==1.20.1.14 curand==10.4.5.76
+            cusolver==12.4.2.4 cusparse==12.9.8.2 cusparselt-cu13==0.10.0 nccl-cu13==2.32.7
+            npp==13.2.0.93 nvfatbin==13.5.76 nvjitlink==13.5.79 nvjpeg==13.3.2.43
+            nvshmem-cu13==3.4.5 nvtx==13.5.76 nvvm==13.5.79
+        """,
+    }.items()
+}
+UV = PythonPackages("uv", ("uv==0.13.15",))
+
 # bin/python, at both ends of the range that we inject code into. Each has libpython linked in.
 PYTHON = {
     version: Conda(f"python-{version}", (f"python={version}",), ("libpython", "libgcc", "libzlib"))
@@ -312,6 +394,12 @@ ALL: tuple[Fixture, ...] = (
     LLAMA_CPP,
     MIOPEN,
     *TORCH.values(),
+    *(OLD_CTRANSLATE2, ONNXRUNTIME_CPU, ONNXRUNTIME, JAX, BITSANDBYTES, CUPY, VLLM),
+    *TENSORFLOW.values(),
+    *TORCHVISION.values(),
+    *(REST_OF_TORCH, TORCH_BUILD_OPTIONS, OLD_NVJITLINK, UV),
+    *OLD_CUDNN.values(),
+    *NVIDIA_RECORDS.values(),
     cpython.SUITE,
     gvisor.RUNSC,
     unwinders.PACKAGES,

@@ -53,6 +53,11 @@ class Result:
         return self.stdout.splitlines()
 
 
+def in_a_gibibyte(*command: object) -> list[object]:
+    """The command, with that much address space."""
+    return ["sh", "-c", 'ulimit -v 1048576; exec "$@"', "sh", *command]
+
+
 def run(command: Sequence[object], *setups: Setup, timeout: float = 120) -> Result:
     """Raises `subprocess.TimeoutExpired` after ending a child that outlasts `timeout`."""
     # Many children crash on purpose, and a core of a GPU runtime is large.

@@ -1,5 +1,6 @@
-//! Reads a machine's GPUs from the kernel, without opening a device or starting a GPU runtime.
-//! NVIDIA's management library is asked only for what the kernel does not tell.
+//! Facts from files: a machine's GPUs, its libraries and its Python packages. No device is opened
+//! and no GPU runtime started. NVIDIA's management library is asked only for what the kernel does
+//! not tell.
 //!
 //! Every path is taken under a `sysroot`, which is `/` for the machine itself.
 
@@ -9,12 +10,15 @@ mod device_file;
 mod error;
 #[cfg(target_os = "linux")]
 mod isolated;
+pub mod libraries;
 mod limits;
 mod nvidia;
 pub mod nvml;
 mod nvml_card;
+pub mod plain_file;
 mod properties;
 mod sysfs;
+pub mod wheels;
 
 use std::path::Path;
 

@@ -10,7 +10,7 @@ use gpushim_plan::nvidia::Gpu;
 
 use crate::device_file::check_access;
 use crate::nvml::Card;
-use crate::{Cause, Error, sysfs};
+use crate::{Cause, Error, plain_file, sysfs};
 
 const DRIVER: &str = "proc/driver/nvidia";
 const CONTROL: &str = "/dev/nvidiactl";
@@ -47,7 +47,7 @@ fn from_device_files(sysroot: &Path) -> Vec<Gpu> {
 /// Device files can outlive the driver. A kernel that lists no modules at all, as gVisor's does,
 /// says nothing either way.
 fn is_unloaded(sysroot: &Path) -> bool {
-    let modules = sysfs::read_start(&sysroot.join("proc/modules"), 1).unwrap_or_default();
+    let modules = plain_file::read_start(&sysroot.join("proc/modules"), 1).unwrap_or_default();
     !modules.is_empty() && ![DRIVER, "sys/module/nvidia"].iter().any(|p| sysroot.join(p).exists())
 }
 

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use crate::{Cause, MAX_FILE_BYTES, sysfs};
+use crate::{Cause, MAX_FILE_BYTES, plain_file};
 
 /// Pairs of a name and a decimal number.
 pub(crate) struct Properties(Vec<u8>);
@@ -13,7 +13,7 @@ pub(crate) struct Properties(Vec<u8>);
 impl Properties {
     pub(crate) fn read(path: &Path) -> Result<Self, Cause> {
         // The runtime reads one page, and gives its last byte to a NUL.
-        Self::new(sysfs::read_start(path, MAX_FILE_BYTES - 1)?)
+        Self::new(plain_file::read_start(path, MAX_FILE_BYTES - 1)?)
     }
 
     pub(crate) fn new(text: Vec<u8>) -> Result<Self, Cause> {

@@ -1,10 +1,10 @@
 //! Reads the kernel's small text files, without trusting that they are small, or files.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use crate::plain_file::read_start;
 use crate::{Cause, MAX_FILE_BYTES, MAX_NODES};
 
 /// A folder's entries, in no order. A folder that is missing has none.
@@ -31,13 +31,4 @@ pub(crate) fn read_at_most(path: &Path, bytes: usize) -> Result<String, Cause> {
         return Err(Cause::Truncated);
     }
     Ok(String::from_utf8(text).map_err(io::Error::other)?)
-}
-
-/// No more than the first `bytes` of a file.
-pub(crate) fn read_start(path: &Path, bytes: usize) -> io::Result<Vec<u8>> {
-    // Without O_NONBLOCK, a pipe in the file's place would hang the program.
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let mut text = Vec::with_capacity(MAX_FILE_BYTES);
-    file.take(bytes as u64).read_to_end(&mut text)?;
-    Ok(text)
 }

@@ -24,21 +24,17 @@ pub fn check(survey: &Survey, hip: Version, report: &mut Report) {
     }
     let amd = listings.iter().find(|listing| listing.vendor == Vendor::Amd);
     found.extend(amd.and_then(|listing| unsuitable_override(listing, survey, hip)));
-    for problem in found {
-        if !report.problems.contains(&problem) {
-            report.problems.push(problem);
-        }
-    }
+    found.into_iter().for_each(|problem| report.add(problem));
 }
 
 fn variables(survey: &Survey, start: &Start) -> Vec<Problem> {
     let findings = start.findings.iter().map(|(fix, finding)| {
-        Problem::new(&finding.cause)
+        Problem::new(fix.name(), &finding.cause)
             .fixed_by(finding.is_repair.then_some(*fix), &survey.settings)
             .paste(Edit::script(&finding.edits))
     });
-    let refusal = start.selection.iter().flat_map(|selection| &selection.refusal).map(Problem::new);
-    findings.chain(refusal).collect()
+    let refusal = start.selection.iter().flat_map(|selection| &selection.refusal);
+    findings.chain(refusal.map(|why| Problem::new("devices-unmet", why))).collect()
 }
 
 /// Hiding a GPU is usually deliberate, so most reasons count only where they leave nothing at all.
@@ -49,20 +45,22 @@ fn hidden_gpus(
     leaves_nothing: bool,
 ) -> Vec<Problem> {
     let problem = |why: &Hidden| match why {
-        Hidden::Locked(device) => Some(Problem::new(why).paste(unlocking(device, survey))),
-        Hidden::OutOfRange(_) => Some(Problem::new(why)),
-        _ if !leaves_nothing => None,
-        Hidden::Withheld(device) => {
-            Some(Problem::new(why).paste(format!("docker run --device {device} ...")))
+        Hidden::Locked(device) => {
+            Some(Problem::new("device-locked", why).paste(unlocking(device, survey)))
         }
+        Hidden::OutOfRange(_) => Some(Problem::new("device-out-of-range", why)),
+        _ if !leaves_nothing => None,
+        Hidden::Withheld(device) => Some(
+            Problem::new("device-withheld", why).paste(format!("docker run --device {device} ...")),
+        ),
         // ROCr's mask is not to blame while it lets some GPU through.
         Hidden::Masked(ROCR_MASK) if listing.devices.iter().any(|d| d.mask_index.is_some()) => None,
         Hidden::Masked(mask) if start.variables.get(mask).is_some_and(says_none) => None,
         Hidden::Masked(mask) => {
             let cause = format!("{} leaves no GPU", start.variables.quoted(mask));
-            Some(Problem::new(cause).paste(Edit::unset(mask).to_string()))
+            Some(Problem::new("mask-leaves-nothing", cause).paste(Edit::unset(mask).to_string()))
         }
-        Hidden::NotOffered | Hidden::Unsupported(..) => Some(Problem::new(why)),
+        Hidden::NotOffered | Hidden::Unsupported(..) => Some(Problem::new("gpu-unsupported", why)),
         // The variables' own findings name the value.
         Hidden::BadOverride => None,
     };
@@ -106,5 +104,6 @@ fn unsuitable_override(listing: &Listing, survey: &Survey, hip: Version) -> Opti
         vec![Edit::set(Devices::VARIABLE, suited.join(","))]
     };
     let cause = format!("{OVERRIDE} makes {}, whose code it cannot run", misfits.join(" and "));
-    (!misfits.is_empty()).then(|| Problem::new(cause).paste(Edit::script(&edits)))
+    (!misfits.is_empty())
+        .then(|| Problem::new("gfx-override-unsuitable", cause).paste(Edit::script(&edits)))
 }

@@ -1,16 +1,15 @@
 //! The shared libraries that a program could load here, and the GPU runtimes among them.
 
+use std::ffi::CStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
 use std::{env, fs};
 
 use gpushim_abi::Api;
+use gpushim_machine::libraries::{Loader, Symbols, file_name};
+use gpushim_machine::plain_file::entries;
 use gpushim_plan::{Release, Version, version_in_name};
 
-use super::elf;
-use super::python::{Python, entries, file_name};
-use crate::child;
+use super::python::Python;
 
 /// Where a library was found. A framework looks in these places in this order.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +36,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn take(python: Option<&Python>, root: &Path, limit: Duration) -> Self {
+    pub fn take(python: Option<&Python>, root: &Path) -> Self {
         let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let toolkit = |variable, usual: &str, lib| {
             env::var_os(variable).map_or(root.join(usual), PathBuf::from).join(lib)
@@ -50,7 +49,7 @@ impl Inventory {
         let places: [(Vec<PathBuf>, Place); _] = [
             (inside(python.map(Python::library_folders).unwrap_or_default()), Place::Wheel),
             (inside(env::split_paths(&search_path).collect()), Place::SearchPath),
-            (loader_cache(root, limit), Place::SearchPath),
+            (Loader::new(root).cached_files().collect(), Place::SearchPath),
             (inside(prefixes.collect()), Place::Prefix),
         ];
         let placed = |(paths, place): (Vec<_>, _)| paths.into_iter().map(move |path| (path, place));
@@ -88,13 +87,6 @@ impl Inventory {
     }
 }
 
-fn loader_cache(root: &Path, limit: Duration) -> Vec<PathBuf> {
-    let mut command = Command::new("/sbin/ldconfig");
-    command.args(["-p", "-C"]).arg(root.join("etc/ld.so.cache"));
-    let paths = child::run_with_mark(command, " => /", limit).answers;
-    paths.iter().map(|path| root.join(path)).collect()
-}
-
 /// A wheel may have put a hash after the name: `libcudart-9335f6a2.so.12`.
 fn api_of(file_name: &str) -> Option<Api> {
     match file_name.split_once(".so")?.0.split('-').next()? {
@@ -105,17 +97,15 @@ fn api_of(file_name: &str) -> Option<Api> {
     }
 }
 
-/// What `cudaRuntimeGetVersion` would say, which pip's file name lacks.
-fn cuda_version(runtime: &Path) -> Option<Version> {
-    elf::with_code(runtime, c"cudaRuntimeGetVersion", Version::of_cuda_runtime)
-}
-
 impl Runtime {
     fn identify(api: Api, path: PathBuf, place: Place) -> Option<Self> {
         let named = version_in_name(file_name(&path));
-        let (release, version) = elf::with_exports(&path, |exports| {
-            Release::of_library(api, named, exports, || cuda_version(&path))
-        })?;
+        let symbols = Symbols::open(&path).ok()?;
+        let exports = |name: &CStr| symbols.defines(&name.to_string_lossy());
+        let (release, version) = Release::of_library(api, named, exports, || {
+            let (code, entry) = symbols.code_around("cudaRuntimeGetVersion")?;
+            Version::of_cuda_runtime(code, entry)
+        });
         Some(Self { release, version, path, place })
     }
 }

@@ -3,7 +3,6 @@
 //! Nothing here loads a vendor's library or imports a framework. Files are read, and whatever has
 //! to run does so in a child under a time limit.
 
-mod elf;
 mod gpu_checks;
 mod inventory;
 mod library_checks;
@@ -12,6 +11,7 @@ mod python;
 mod render;
 mod report;
 mod rule_checks;
+mod wheels;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -76,7 +76,7 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
         None => Python::ask("python3".as_ref(), limit).ok(),
     };
     let (settings, misread) = setting_flags::export(arguments);
-    let inventory = Inventory::take(python.as_ref(), settings.sysroot.path(), limit);
+    let inventory = Inventory::take(python.as_ref(), settings.sysroot.path());
 
     // The selection reports its own setting.
     let is_news = |problem: &&settings::Problem| {
@@ -90,7 +90,7 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
             .filter(|&&fix| fix != Fix::MetalSync)
             .map(|fix| fix.name())
             .collect(),
-        problems: misread.iter().filter(is_news).map(Problem::new).collect(),
+        problems: misread.iter().filter(is_news).map(|why| Problem::new("setting", why)).collect(),
         ..Report::default()
     };
     match Survey::new(settings, Detail::Names, limit) {
@@ -99,12 +99,17 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
             report.devices = Some(Table::new(&survey, hip));
             gpu_checks::check(&survey, hip, &mut report);
             rule_checks::check(&survey, &inventory, hip, &mut report);
-            library_checks::check(&survey, &inventory, python.as_ref(), &mut report);
+            library_checks::check(&survey, &inventory, &mut report);
+            if let Some(python) = &python {
+                wheels::check(&survey, &inventory, python, &mut report);
+            }
             if arguments.get_flag("probe") {
                 probing::probe(&survey, &inventory, limit, &mut report);
             }
         }
-        Err(why) => report.problems.push(Problem::new(format!("the GPUs cannot be read: {why}"))),
+        Err(why) => report
+            .problems
+            .push(Problem::new("gpus-unreadable", format!("the GPUs cannot be read: {why}"))),
     }
     report.python = python;
     Ok(report)

@@ -29,10 +29,12 @@ pub fn probe(survey: &Survey, inventory: &Inventory, limit: Duration, report: &m
                 let (path, trial) = (&probe.path, &probe.with_gpushim);
                 let cause =
                     format!("even with gpushim, the probe of {path} says: {}", trial.verdict);
-                report.problems.extend((!trial.ok).then(|| Problem::new(cause)));
+                report.problems.extend((!trial.ok).then(|| Problem::new("probe", cause)));
                 report.probes.push(probe);
             }
-            Err(why) => report.problems.push(Problem::new(format!("the probe cannot run: {why}"))),
+            Err(why) => {
+                report.problems.push(Problem::new("probe", format!("the probe cannot run: {why}")))
+            }
         }
     }
 }

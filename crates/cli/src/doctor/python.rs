@@ -1,10 +1,11 @@
 //! A Python environment: where it keeps its packages, and which of them use a GPU.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use gpushim_machine::libraries::file_name;
+use gpushim_machine::plain_file::entries;
 use serde::{Deserialize, Serialize};
 
 use crate::child;
@@ -12,14 +13,18 @@ use crate::child;
 /// It imports no framework, and nothing from the current folder, which `-c` puts first on the path.
 const QUESTION: &str = "import sys
 sys.path[:] = filter(None, sys.path)
-import json
+import json, os, platform, sysconfig
 print(sys.argv[1] + json.dumps(dict(
-    executable=sys.executable, version=sys.version.split()[0], prefix=sys.prefix, folders=sys.path
+    executable=sys.executable, version=sys.version.split()[0], prefix=sys.prefix, folders=sys.path,
+    headers=sysconfig.get_path('include'),
+    glibc=platform.libc_ver()[1],
+    is_the_systems=sys.prefix == getattr(sys, 'base_prefix', None)
+        and os.path.exists(os.path.join(sysconfig.get_path('stdlib'), 'EXTERNALLY-MANAGED')),
 )))";
 
 /// The packages worth listing are these, and those whose names go on after a dash.
 const FAMILIES: &str = "torch pytorch triton ctranslate2 faster-whisper vllm jax jaxlib tensorflow \
-                        cupy onnxruntime llama-cpp-python nvidia cuda rocm";
+                        cupy onnxruntime llama-cpp-python bitsandbytes nvidia cuda rocm";
 
 #[derive(Serialize, Deserialize)]
 pub struct Python {
@@ -29,6 +34,15 @@ pub struct Python {
     pub prefix: PathBuf,
     #[serde(skip_serializing)]
     pub folders: Vec<PathBuf>,
+    /// Where `Python.h` should be.
+    #[serde(skip_serializing)]
+    pub headers: PathBuf,
+    /// The release that it runs on.
+    #[serde(skip_serializing)]
+    pub glibc: String,
+    /// Whether it belongs to the system's package manager, so that pip will not change it.
+    #[serde(skip_serializing)]
+    pub is_the_systems: bool,
     #[serde(skip_deserializing)]
     pub packages: Vec<Package>,
 }
@@ -76,16 +90,4 @@ impl Package {
         };
         FAMILIES.split(' ').any(is_in).then(|| Self { name, version: version.to_owned() })
     }
-}
-
-/// What `folder` holds, by name. Nothing, if it cannot be read.
-pub fn entries(folder: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}
-
-pub fn file_name(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }

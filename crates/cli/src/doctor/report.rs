@@ -41,11 +41,22 @@ pub struct Probe {
 
 #[derive(PartialEq, Serialize)]
 pub struct Problem {
+    /// The stable name of what found it.
+    pub rule: &'static str,
     pub cause: String,
     /// The fix that handles it, for a program that runs under gpushim.
     pub fixed_by: Option<&'static str>,
     /// A line for the shell that cures it.
     pub paste: Option<String>,
+}
+
+impl Report {
+    /// Several checks can come to the same finding.
+    pub fn add(&mut self, problem: Problem) {
+        if !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
 }
 
 impl Runtime {
@@ -61,8 +72,8 @@ impl Runtime {
 }
 
 impl Problem {
-    pub fn new(cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), fixed_by: None, paste: None }
+    pub fn new(rule: &'static str, cause: impl Display) -> Self {
+        Self { rule, cause: cause.to_string(), fixed_by: None, paste: None }
     }
 
     /// Credits `fix`, if the settings let it act.
@@ -73,13 +84,5 @@ impl Problem {
 
     pub fn paste(self, line: impl Into<String>) -> Self {
         Self { paste: Some(line.into()).filter(|line| !line.is_empty()), ..self }
-    }
-}
-
-/// `text` as one word for a shell.
-pub fn shell_word(text: &str) -> String {
-    match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c)) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }

@@ -22,12 +22,12 @@ pub fn check(survey: &Survey, inventory: &Inventory, likeliest_hip: Version, rep
             let verdict = Verdict::of(fix, &survey.settings, release, &facts);
             let Some(Verdict { cause: Some(cause), overruled_by, .. }) = verdict else { continue };
             let problem = match overruled_by {
-                None => Problem::new(cause).fixed_by(Some(fix), &survey.settings),
-                Some(variable) => Problem::new(cause).paste(Edit::unset(variable).to_string()),
+                None => Problem::new(fix.name(), cause).fixed_by(Some(fix), &survey.settings),
+                Some(variable) => {
+                    Problem::new(fix.name(), cause).paste(Edit::unset(variable).to_string())
+                }
             };
-            if !report.problems.contains(&problem) {
-                report.problems.push(problem);
-            }
+            report.add(problem);
         }
     }
 }

@@ -45,7 +45,13 @@ pub fn any_deep_binding() -> bool {
 
 /// The same for a library's bare name and for the path at which the loader finds it.
 fn fingerprint(path: &CStr) -> u32 {
-    elf::gnu_hash(path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default())
+    // Every `dlopen` pays for this, and libc's search is several times quicker than a loop.
+    // SAFETY: it is a C string, so what follows a slash in it is one too.
+    let name = unsafe {
+        let slash = libc::strrchr(path.as_ptr(), b'/'.into());
+        if slash.is_null() { path } else { CStr::from_ptr(slash.add(1)) }
+    };
+    elf::gnu_hash(name.to_bytes())
 }
 
 /// The modules that one `dlopen` brought in, or those of the program's start.

@@ -42,6 +42,8 @@ rules! {
     TorchLazyCall => torch_lazy_call,
     TorchBlasMaps => torch_blas_maps,
     WheelLibraries => wheel_libraries,
+    WheelShadowed => wheel_shadowed,
+    ExecutableStack => executable_stack,
     MaskSpelling => mask_spelling,
     MaskStacked => mask_stacked,
     GfxOverrideSpelling => gfx_override_spelling,
@@ -54,6 +56,11 @@ impl Fix {
     /// When it holds, and what follows.
     pub const fn rule(self) -> &'static rule::Rule {
         &RULES[self as usize]
+    }
+
+    /// Whether it is off until the user names it.
+    pub const fn is_on_request(self) -> bool {
+        matches!(self.rule().remedy, Remedy::CodeOnRequest)
     }
 
     /// What is known of it.

@@ -65,6 +65,8 @@ pub enum Remedy {
     },
     /// The fault shows only in a call or a module of the running program. Its cure is in `src/fixes`.
     Code,
+    /// The same, but the cure has a price. Until the user names the fix, it is only a diagnosis.
+    CodeOnRequest,
 }
 
 /// A device variable that loses GPUs.

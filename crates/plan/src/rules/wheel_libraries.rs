@@ -1,4 +1,4 @@
-//! pip puts cuBLAS and cuDNN where the dynamic loader does not look.
+//! pip puts NVIDIA's libraries where the dynamic loader does not look.
 
 use super::about::{About, Evidence, Grade};
 use super::rule::{Remedy, Rule};
@@ -12,24 +12,30 @@ pub(super) const RULE: Rule = Rule {
 };
 
 pub(super) const ABOUT: About = About {
-    summary: "cuBLAS and cuDNN that pip installed are found",
-    symptom: "CTranslate2 and faster-whisper stop with \"Library libcublas.so.12 is not found or \
-              cannot be loaded\", or cuDNN cannot load one of its parts.",
-    errors: &["Library libcublas.so.12 is not found or cannot be loaded"],
-    applies_to: "A Python process that opens a cuBLAS or cuDNN library by a bare name which the \
-                 loader cannot find, when an `nvidia` package has a file of that exact name.",
-    limits: "It never loads from the current directory, for another CUDA major version than the \
-             caller's, or beside a part that was loaded from elsewhere. Libraries that are linked \
-             rather than opened are not covered. The failure of cuDNN's parts has been \
-             seen here only in a model.",
-    upstream: "Not fixed in CTranslate2 4.9.4.",
+    summary: "NVIDIA's libraries that pip installed are found",
+    symptom: "CTranslate2 and faster-whisper stop because they cannot load cuBLAS or cuDNN. ONNX \
+              Runtime and TensorFlow run on the CPU, and CuPy does not import.",
+    errors: &[
+        "Library libcublas.so.12 is not found or cannot be loaded",
+        "Failed to load library libonnxruntime_providers_cuda.so",
+        "Cannot dlopen some GPU libraries",
+    ],
+    applies_to: "A Python process that opens one of NVIDIA's libraries for CUDA 11 to 13, or a \
+                 module that links one, when the loader cannot find it and a wheel has it.",
+    limits: "It never loads from the current directory, for another CUDA major version, or beside \
+             a part that was loaded from elsewhere. Opening `libcudart` or the driver by name \
+             still fails. Where CUDA could not run, only cuBLAS and cuDNN are found, by name, so \
+             that a fallback to the CPU stays.",
+    upstream: "Not fixed in CTranslate2 4.9.4. ONNX Runtime has `preload_dlls()`, which the \
+               program must call.",
     links: &[
         "https://github.com/OHF-Voice/wyoming-faster-whisper/issues/30",
         "https://github.com/OpenNMT/CTranslate2/issues/1826",
+        "https://github.com/microsoft/onnxruntime/issues/24719",
     ],
     evidence: &[Evidence {
         vendor: "NVIDIA",
         grade: Grade::Reproduced,
-        seen_on: "CTranslate2 4.9.4 with cuBLAS 12.8",
+        seen_on: "CTranslate2 4.4.0 and 4.9.4, ONNX Runtime 1.22.0 and TensorFlow 2.16.1",
     }],
 };

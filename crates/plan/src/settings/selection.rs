@@ -27,9 +27,21 @@ impl Selection {
     }
 }
 
+/// What "all" stands for.
+const UNNAMED: [Choice; Fix::ALL.len()] = {
+    let (mut choices, mut index) = ([Choice::Matched; _], 0);
+    while index < choices.len() {
+        if Fix::ALL[index].is_on_request() {
+            choices[index] = Choice::Off;
+        }
+        index += 1;
+    }
+    choices
+};
+
 impl Default for Selection {
     fn default() -> Self {
-        Self([Choice::Matched; _])
+        Self(UNNAMED)
     }
 }
 
@@ -55,9 +67,8 @@ impl Value for Selection {
                 others_on = Some(yes_or_no(item)?);
             }
         }
-        let others =
-            if others_on.unwrap_or(!has_bare_name) { Choice::Matched } else { Choice::Off };
-        Some(Self(named.map(|choice| choice.unwrap_or(others))))
+        let others = if others_on.unwrap_or(!has_bare_name) { UNNAMED } else { [Choice::Off; _] };
+        Some(Self(std::array::from_fn(|index| named[index].unwrap_or(others[index]))))
     }
 
     fn choices() -> String {

@@ -1,0 +1,61 @@
+//! Packages that overwrote or deleted each other's files.
+
+use gpushim_machine::libraries::file_name;
+use gpushim_machine::wheels::{Clash, Package, clashes, is_gpu_library};
+
+use super::environment::Environment;
+use super::frameworks::Framework;
+use super::installer::Pip;
+use crate::doctor::report::{Problem, Report};
+
+pub fn check(environment: &Environment, report: &mut Report) {
+    for clash in clashes(&environment.wheels).iter().filter(|clash| is_about_gpus(clash)) {
+        let [mut loser, mut kept] = clash.packages;
+        if worth(environment, clash, loser) > worth(environment, clash, kept) {
+            (loser, kept) = (kept, loser);
+        }
+        // Uninstalling either deletes the files that they share.
+        let paste = Pip::for_package(environment, kept)
+            .map(|pip| format!("{} && {}", pip.uninstall(&[loser]), pip.reinstall(&[kept])));
+        let has_no_gpu = environment.survey.vendors().next().is_none();
+        if has_no_gpu || clash.winner.is_some_and(|winner| winner.name == kept.name) {
+            report.notes.push(format!(
+                "{clash}. To upgrade or remove {} would break {}",
+                loser.name, kept.name
+            ));
+        } else {
+            report.add(Problem::new("wheels-clash", clash).paste(paste.unwrap_or_default()));
+        }
+    }
+    for package in environment.wheels.packages().iter().filter(|one| Framework::of(one).is_some()) {
+        let front = package.record().and_then(|record| record.front.as_ref());
+        if let Some(front) =
+            front.map(|front| package.site().join(front)).filter(|file| !file.exists())
+        {
+            let cause = format!(
+                "{} has lost {}, as happens when a package that shares its files is uninstalled",
+                package.title(),
+                front.display(),
+            );
+            let paste = Pip::for_package(environment, package).map(|pip| pip.reinstall(&[package]));
+            report.add(Problem::new("wheel-incomplete", cause).paste(paste.unwrap_or_default()));
+        }
+    }
+}
+
+fn is_about_gpus(clash: &Clash) -> bool {
+    let has_gpu_library = |package: &&Package| {
+        Framework::of(package).is_some()
+            || package.libraries().iter().any(|file| is_gpu_library(file_name(file)))
+    };
+    clash.packages.iter().any(has_gpu_library)
+}
+
+/// Of two, the one to keep is the greater.
+fn worth(environment: &Environment, clash: &Clash, package: &Package) -> impl Ord + use<> {
+    let is_for_cpu = package.name == "onnxruntime" || package.name.ends_with("-cpu");
+    let suits_the_rest = package.cuda().is_some() && package.cuda() == environment.cuda();
+    let is_required = environment.dependents(&package.name).next().is_some();
+    let has_won = clash.winner.is_some_and(|winner| winner.name == package.name);
+    (!is_for_cpu, suits_the_rest, is_required, has_won)
+}

@@ -1,0 +1,65 @@
+//! What every check of the packages starts from.
+
+use std::env;
+
+use gpushim_machine::libraries::{Loader, refuses_executable_stack};
+use gpushim_machine::plain_file::text_start;
+use gpushim_machine::wheels::{Package, Wheels};
+use gpushim_plan::Version;
+use gpushim_plan::devices::Vendor;
+
+use crate::doctor::inventory::Inventory;
+use crate::doctor::python::Python;
+use crate::survey::Survey;
+
+pub struct Environment<'a> {
+    pub survey: &'a Survey,
+    pub inventory: &'a Inventory,
+    pub python: &'a Python,
+    pub wheels: Wheels,
+    /// As the interpreter has started. It runs on this machine, whatever the sysroot.
+    pub loader: Loader,
+}
+
+impl<'a> Environment<'a> {
+    pub fn new(survey: &'a Survey, inventory: &'a Inventory, python: &'a Python) -> Self {
+        let mut loader = Loader::new("/".as_ref());
+        let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let start = loader.start(python.executable.as_ref(), &library_path);
+        let has_one = start.is_ok_and(|load| load.modules.iter().any(|m| m.wants_executable_stack));
+        let tunables = env::var("GLIBC_TUNABLES").unwrap_or_default();
+        loader.refuses_executable_stack =
+            !has_one && refuses_executable_stack(&python.glibc, &tunables);
+        Self { survey, inventory, python, wheels: Wheels::new(python.folders.clone()), loader }
+    }
+
+    /// Whether the machine has a GPU of `vendor`'s that someone would mean to compute on.
+    pub fn computes_on(&self, vendor: Vendor) -> bool {
+        match vendor {
+            Vendor::Amd => self.survey.machine.amd.iter().any(|gpu| !gpu.specs.integrated),
+            Vendor::Nvidia => self.survey.machine.has(vendor),
+        }
+    }
+
+    /// The packages that cannot be installed without the one called `name`.
+    pub fn dependents<'b>(&'b self, name: &'b str) -> impl Iterator<Item = &'b Package> {
+        self.wheels.packages().iter().filter(move |package| package.depends_on(name))
+    }
+
+    /// The release of CUDA that the installed PyTorch was built with.
+    pub fn cuda_of_torch(&self) -> Option<Version> {
+        let text = text_start(&self.wheels.package("torch")?.site().join("torch/version.py"), 4096);
+        let line = text.lines().find(|line| line.starts_with("cuda"))?;
+        Version::leading(line.split(['\'', '"']).nth(1)?)
+    }
+
+    /// The major version of CUDA that the environment is built around, if there is one.
+    pub fn cuda(&self) -> Option<u32> {
+        let of_wheel = |package: &Package| {
+            let is_runtime = package.name.starts_with("nvidia-cuda-runtime");
+            Version::leading(&package.version).filter(|_| is_runtime)
+        };
+        let of_wheels = || self.wheels.packages().iter().filter_map(of_wheel).max();
+        self.cuda_of_torch().or_else(of_wheels).map(|version| version.major)
+    }
+}

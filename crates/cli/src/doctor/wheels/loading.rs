@@ -1,0 +1,161 @@
+//! Loads each package's modules in the model of the loader, as importing and using it would.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use gpushim_machine::libraries::{Binding, Flaw, Library, Loader, file_name};
+use gpushim_machine::wheels::{
+    Fault, Package, Rescue, Trouble, is_gpu_library, is_torchs, vendor_of,
+};
+use gpushim_plan::devices::Vendor;
+
+use super::bitsandbytes;
+use super::environment::Environment;
+use super::frameworks::Framework;
+
+/// A package that has to do with GPUs.
+pub struct Examined<'a> {
+    pub package: &'a Package,
+    pub framework: Option<Framework>,
+    /// Whose GPUs it was built for.
+    pub vendors: Vec<Vendor>,
+    pub extends_torch: bool,
+    pub troubles: Vec<Trouble>,
+    /// Whether they stop it from working. A package may ship several builds of a module, and choose.
+    pub is_broken: bool,
+}
+
+/// `notes` gets the files that cannot be read.
+pub fn examine_all<'a>(environment: &'a Environment, notes: &mut Vec<String>) -> Vec<Examined<'a>> {
+    let mut packages: Vec<_> = environment.wheels.packages().iter().collect();
+    // Its extensions are loaded after it.
+    packages.sort_by_key(|package| package.name != "torch");
+    let (mut examined, mut with_torch) = (Vec::new(), None);
+    for package in packages {
+        if let Some(flaw) = package.record().and_then(|record| record.flaw.as_ref()) {
+            notes.push(format!(
+                "{} cannot be read whole: {flaw}",
+                package.folder.join("RECORD").display()
+            ));
+        }
+        let Some(libraries) = gpu_libraries(environment, package, notes) else { continue };
+        let libraries: Vec<_> = libraries.iter().map(Rc::as_ref).collect();
+        // NVIDIA's own libraries are examined as others use them.
+        if !package.name.starts_with("nvidia-") || package.name.contains("dali") {
+            let (one, loader) = examine(environment, package, &libraries, with_torch.as_ref());
+            with_torch = with_torch.or((package.name == "torch").then_some(loader));
+            examined.push(one);
+        }
+    }
+    examined
+}
+
+/// The package's sound libraries, if it has to do with GPUs.
+fn gpu_libraries(
+    environment: &Environment,
+    package: &Package,
+    notes: &mut Vec<String>,
+) -> Option<Vec<Rc<Library>>> {
+    let files = package.libraries();
+    let read: Vec<_> = files.iter().map(|file| environment.loader.read(file)).collect();
+    let linked = read.iter().flatten().flat_map(|library| &library.needed).map(String::as_str);
+    if Framework::of(package).is_none()
+        && !files.iter().map(|f| file_name(f)).chain(linked).any(is_gpu_library)
+    {
+        return None;
+    }
+    let flaw_of = |library: &Result<Rc<Library>, Flaw>| match library {
+        Ok(library) if library.needed.iter().any(|name| is_gpu_library(name)) => {
+            library.symbols().and_then(|symbols| symbols.imports()).err()
+        }
+        Ok(library) => library.symbols().err(),
+        Err(flaw) => Some(*flaw).filter(|flaw| !matches!(flaw, Flaw::Absent | Flaw::OtherMachine)),
+    };
+    let mut flawed = files.iter().zip(&read).filter_map(|(file, one)| Some((file, flaw_of(one)?)));
+    notes.extend(flawed.next().map(|(file, flaw)| match flawed.count() {
+        0 => format!("{} {flaw}, and was not examined", file.display()),
+        more => format!(
+            "{} {flaw}. It and {more} more of {} were not examined",
+            file.display(),
+            package.name
+        ),
+    }));
+    Some(read.into_iter().flatten().collect())
+}
+
+fn examine<'a>(
+    environment: &Environment,
+    package: &'a Package,
+    libraries: &[&Library],
+    with_torch: Option<&Loader>,
+) -> (Examined<'a>, Loader) {
+    let framework = Framework::of(package);
+    let linked: BTreeSet<_> =
+        libraries.iter().flat_map(|one| &one.needed).map(String::as_str).collect();
+    let extends_torch = package.name != "torch"
+        && (package.depends_on("torch") || linked.iter().copied().any(is_torchs));
+    let loader = with_torch.filter(|_| extends_torch).unwrap_or(&environment.loader);
+    let mut rescue = Rescue::new(loader.clone(), &environment.wheels, Binding::Now);
+    let opens = framework.and_then(|framework| framework.opens(package, libraries));
+    let cuda = opens.as_ref().map(|opens| opens.cuda).or_else(|| package.cuda());
+
+    let (mut tried, mut failed) = (0, 0);
+    for root in roots(environment, libraries, &linked) {
+        let (before, known) = (rescue.loader.clone(), rescue.troubles.len());
+        let Some(load) = rescue.open(&root.path, cuda) else { continue };
+        load.links.iter().for_each(|link| rescue.start_cudnn(&link.name, Some(&load), cuda));
+        let own = &rescue.troubles[known..];
+        // It is for something that this machine or this user does not have, and so never imported.
+        if own.iter().any(|one| one.fault == Fault::Unrelated || one.is_of_optional_binding()) {
+            rescue.forget_since(before, known);
+        } else if load.links.iter().any(|link| is_gpu_library(&link.name)) || !own.is_empty() {
+            tried += 1;
+            failed += usize::from(!own.is_empty());
+        }
+    }
+    if let Some(opens) = &opens
+        && let Ok(module) = rescue.loader.read(&opens.module)
+    {
+        let asker = rescue.loader.asker([&*module]);
+        for name in &opens.names {
+            rescue.open_by_name(name, &module.path, &asker, cuda);
+            rescue.start_cudnn(name, None, cuda);
+        }
+    }
+
+    let files = package.libraries();
+    let names = files.iter().map(|file| file_name(file)).chain(linked.iter().copied());
+    let mut vendors: Vec<_> =
+        names.filter_map(vendor_of).chain(opens.map(|_| Vendor::Nvidia)).collect();
+    vendors.extend(vendor_in_title(package));
+    let vendors = Vendor::ALL.into_iter().filter(|vendor| vendors.contains(vendor)).collect();
+    let is_broken = framework.is_some() || failed == tried;
+    let Rescue { loader, troubles, .. } = rescue;
+    (Examined { package, framework, vendors, extends_torch, troubles, is_broken }, loader)
+}
+
+/// The modules that no other one of the package links, in the order in which it would load them.
+fn roots<'a>(
+    environment: &Environment,
+    libraries: &[&'a Library],
+    linked: &BTreeSet<&str>,
+) -> Vec<&'a Library> {
+    let is_root = |library: &&Library| {
+        let names = [Some(library.file_name()), library.soname.as_deref()];
+        !names.into_iter().flatten().any(|name| linked.contains(name))
+            && !bitsandbytes::passes_over(environment, library.file_name())
+    };
+    let mut roots: Vec<_> = libraries.iter().copied().filter(is_root).collect();
+    roots.sort_by_key(|root| {
+        let name = root.file_name();
+        (name != "libtorch_global_deps.so", name.starts_with("lib"), root.path.components().count())
+    });
+    roots
+}
+
+/// For a build that opens all its libraries by name, such as `jax-rocm7-plugin`.
+fn vendor_in_title(package: &Package) -> Option<Vendor> {
+    let title = package.title();
+    let rocm = title.contains("rocm").then_some(Vendor::Amd);
+    rocm.or(title.contains("cuda").then_some(Vendor::Nvidia))
+}

@@ -1,0 +1,24 @@
+//! Lines for a POSIX shell.
+
+use std::path::Path;
+
+use gpushim_plan::join;
+
+/// `text` as one word.
+pub fn word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+".contains(c);
+    match !text.is_empty() && text.chars().all(is_plain) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+pub fn path(path: &Path) -> String {
+    word(&path.to_string_lossy())
+}
+
+/// Puts `folders` first in the loader's search path.
+pub fn search_first<'a>(folders: impl IntoIterator<Item = &'a Path>) -> String {
+    let list = word(&join(folders.into_iter().map(Path::display), ":"));
+    format!("export LD_LIBRARY_PATH={list}\"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}\"")
+}

@@ -1,0 +1,94 @@
+//! Requirements that take account of what the other packages need.
+
+use gpushim_machine::wheels::{Package, Requirement};
+use gpushim_plan::join;
+use pep440_rs::{Operator, VersionSpecifier, VersionSpecifiers};
+
+use super::environment::Environment;
+use super::installer::pin;
+
+/// `name` at the `releases` that every other package allows. `None` if they allow none.
+pub fn within_limits(environment: &Environment, name: &str, releases: &str) -> Option<String> {
+    let mut all: Vec<VersionSpecifier> =
+        releases.parse::<VersionSpecifiers>().ok()?.into_iter().collect();
+    for specifier in limits(environment, name).flat_map(specifiers) {
+        if !all.contains(&specifier) {
+            all.push(specifier);
+        }
+    }
+    // If any release suits them all, so does one that a bound names, or there is no lower bound.
+    let suits_all = |one: &VersionSpecifier| all.iter().all(|other| other.contains(one.version()));
+    let has_lower_bound = all
+        .iter()
+        .any(|one| ["==", ">=", "~="].iter().any(|sign| one.to_string().starts_with(sign)));
+    let is_possible = !has_lower_bound || all.iter().any(suits_all);
+    // A pin says it all.
+    let pinned = all.iter().find(|one| *one.operator() == Operator::Equal).map(ToString::to_string);
+    is_possible.then(|| format!("{name}{}", pinned.unwrap_or_else(|| join(&all, ","))))
+}
+
+/// The same for one of NVIDIA's packages, which `user` needs. Its own wishes count if they can.
+pub fn for_user(
+    environment: &Environment,
+    user: &Package,
+    name: &str,
+    releases: &str,
+) -> Option<String> {
+    let own = user.requirements_of(name).next().map(|own| own.specifiers.as_str());
+    let as_wished = own.filter(|own| !own.is_empty()).and_then(|own| {
+        within_limits(environment, name, format!("{own},{releases}").trim_end_matches(','))
+    });
+    as_wished.or_else(|| within_limits(environment, name, releases))
+}
+
+/// Pins for the packages that depend on NVIDIA's. An installer does not look at what is installed
+/// unless it is named. With these, it keeps their libraries or else changes nothing.
+pub fn pins_to_keep(environment: &Environment, changing: &[&Package]) -> Vec<String> {
+    let is_kept = |package: &&Package| {
+        needs_nvidias_wheels(package)
+            && !package.name.starts_with("nvidia-")
+            && !changing.iter().any(|own| own.name == package.name)
+    };
+    environment.wheels.packages().iter().filter(is_kept).map(pin).collect()
+}
+
+/// Whether installing it brings NVIDIA's libraries, or a package whose job is to find them.
+pub fn needs_nvidias_wheels(package: &Package) -> bool {
+    package.requirements().iter().any(|one| {
+        let is_library = one.name.starts_with("nvidia-") && !one.name.starts_with("nvidia-ml-");
+        !one.is_optional
+            && (is_library || ["cuda-toolkit", "cuda-pathfinder"].contains(&&*one.name))
+    })
+}
+
+fn limits<'a>(
+    environment: &'a Environment,
+    name: &'a str,
+) -> impl Iterator<Item = &'a Requirement> {
+    environment.wheels.packages().iter().flat_map(move |package| {
+        // This one is nothing but extras, and is how PyTorch pins its libraries from 2.11 on.
+        let counts = move |one: &&Requirement| !one.is_optional || package.name == "cuda-toolkit";
+        package.requirements_of(name).filter(counts)
+    })
+}
+
+fn specifiers(requirement: &Requirement) -> Vec<VersionSpecifier> {
+    requirement.specifiers.parse::<VersionSpecifiers>().into_iter().flatten().collect()
+}
+
+/// As [`within_limits`], unless `package` is one of those `releases` already.
+pub fn another_release(
+    environment: &Environment,
+    package: &Package,
+    releases: &str,
+) -> Option<String> {
+    let is_one =
+        releases.parse::<VersionSpecifiers>().ok()?.contains(&package.version.parse().ok()?);
+    within_limits(environment, &package.name, releases).filter(|_| !is_one)
+}
+
+/// Whether the installed `package` meets `requirement`. What cannot be read does.
+pub fn allows(requirement: &Requirement, package: &Package) -> bool {
+    let Ok(version) = package.version.parse() else { return true };
+    specifiers(requirement).iter().all(|specifier| specifier.contains(&version))
+}

@@ -1,0 +1,213 @@
+//! One `dlopen`: the modules that it would bring in, and what they would not get.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::{iter, path};
+
+use super::folders::{search_list, with_origin};
+use super::library::Library;
+use super::loader::{Asker, Loader};
+use super::reader::Flaw;
+use super::symbols::{Import, Symbols};
+
+/// Real loads have a few hundred. Past this many, the rest are not followed.
+const MAX_LINKS: usize = 4096;
+
+/// When a missing function is noticed: at the load, or at its first call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Binding {
+    Now,
+    Lazy,
+}
+
+/// What a module gets for a name that it links.
+#[derive(Clone, Debug)]
+pub enum Target {
+    /// One of this load's modules.
+    New(usize),
+    /// A module that was loaded before.
+    Loaded(PathBuf),
+    /// A file that is no sound library.
+    Flawed(PathBuf, Flaw),
+    /// Nothing.
+    Absent,
+}
+
+/// One `DT_NEEDED` entry.
+#[derive(Clone, Debug)]
+pub struct Link {
+    /// The module that has it.
+    pub user: usize,
+    /// The name in it.
+    pub name: String,
+    /// What that leads to.
+    pub target: Target,
+}
+
+/// The outcome of opening one file.
+pub struct Load {
+    /// That file, and then what comes with it, in the loader's order.
+    pub modules: Vec<Rc<Library>>,
+    /// All their links, in the same order.
+    pub links: Vec<Link>,
+    brought_by: Vec<Option<usize>>,
+}
+
+impl Load {
+    /// # Errors
+    /// If `root` itself is no sound library.
+    pub fn of(root: &Path, loader: &Loader) -> Result<Self, Flaw> {
+        let mut load =
+            Self { modules: vec![loader.read(root)?], links: Vec::new(), brought_by: vec![None] };
+        for user in 0.. {
+            let Some(module) = load.modules.get(user).cloned() else { break };
+            let asker = load.asker(user, loader);
+            for name in module.needed.iter().take(MAX_LINKS.saturating_sub(load.links.len())) {
+                let target = load.resolve(name, user, &asker, loader);
+                load.links.push(Link { user, name: name.clone(), target });
+            }
+        }
+        Ok(load)
+    }
+
+    fn resolve(&mut self, name: &str, user: usize, asker: &Asker, loader: &Loader) -> Target {
+        if let Some(path) = loader.loaded(name) {
+            return Target::Loaded(path.to_owned());
+        }
+        let was_found = |link: &&Link| link.name == name && matches!(link.target, Target::New(_));
+        if let Some(link) = self.links.iter().find(was_found) {
+            return link.target.clone();
+        }
+        if let Some(index) = self.modules.iter().position(|m| m.soname.as_deref() == Some(name)) {
+            return Target::New(index);
+        }
+        let path = match name.contains('/') {
+            true => path::absolute(&self.modules[user].path)
+                .ok()
+                .and_then(|own| Some(with_origin(name.as_bytes(), own.parent()?))),
+            false => loader.find(name, asker),
+        };
+        let Some(path) = path else { return Target::Absent };
+        match loader.read(&path) {
+            Err(Flaw::Absent) => Target::Absent,
+            Err(flaw) => Target::Flawed(path, flaw),
+            Ok(library) => {
+                let same = self.modules.iter().position(|m| m.identity == library.identity);
+                Target::New(same.unwrap_or_else(|| {
+                    self.modules.push(library);
+                    self.brought_by.push(Some(user));
+                    self.modules.len() - 1
+                }))
+            }
+        }
+    }
+
+    /// Where a module looks for what it links, and later for what it opens.
+    pub fn asker(&self, module: usize, loader: &Loader) -> Asker {
+        let chain = iter::successors(Some(module), |&index| self.brought_by[index]);
+        loader.asker(chain.map(|index| &*self.modules[index]))
+    }
+
+    /// The file that `link` leads to.
+    pub fn file_of<'a>(&'a self, link: &'a Link) -> Option<&'a Path> {
+        match &link.target {
+            Target::New(index) => Some(&self.modules[*index].path),
+            Target::Loaded(path) | Target::Flawed(path, _) => Some(path),
+            Target::Absent => None,
+        }
+    }
+
+    /// A version that the user of `link` must have and would not get. That fails any load.
+    pub fn missing_version(&self, link: &Link, loader: &Loader) -> Option<String> {
+        let provider = loader.read(self.file_of(link)?).ok()?.symbols().ok()?;
+        let user = self.modules[link.user].symbols().ok()?;
+        let missing = user.versions_wanted_from(&link.name).find(|v| provider.lacks_version(v));
+        missing.map(str::to_owned)
+    }
+
+    /// Those of a module's imports that are `of_interest` and would fail the load. Every loaded
+    /// module counts as global, and a file that cannot be read may define anything.
+    pub fn undefined(
+        &self,
+        module: usize,
+        binding: Binding,
+        loader: &Loader,
+        of_interest: impl Fn(&Import) -> bool,
+    ) -> Vec<Import> {
+        let user = &self.modules[module];
+        if binding == Binding::Lazy && !user.binds_now {
+            return Vec::new();
+        }
+        let mut imports = user.symbols().and_then(|own| own.imports()).unwrap_or_default();
+        imports.retain(of_interest);
+
+        let linked = self.links.iter().filter(|link| link.user == module);
+        let likeliest = linked.filter_map(|link| self.file_of(link));
+        let new = self.modules.iter().map(|module| module.path.as_path());
+        let mut seen = Vec::new();
+        for path in likeliest.chain(new).chain(loader.all_loaded().map(|(_, path)| path)) {
+            if !imports.is_empty() && !seen.contains(&path) {
+                seen.push(path);
+                let Ok(symbols) = Symbols::open(path) else { return Vec::new() };
+                imports.retain(|import| symbols.serves(import) == Ok(false));
+            }
+        }
+        imports
+    }
+
+    /// `module` and the new modules that it needs, each after those that it needs itself.
+    pub fn bottom_up(&self, module: usize) -> Vec<usize> {
+        let (mut order, mut seen, mut stack) = (Vec::new(), vec![module], vec![module]);
+        while let Some(&user) = stack.last() {
+            let unseen = self.links.iter().find_map(|link| match link.target {
+                Target::New(used) if link.user == user && !seen.contains(&used) => Some(used),
+                _ => None,
+            });
+            match unseen {
+                Some(used) => {
+                    seen.push(used);
+                    stack.push(used);
+                }
+                None => order.extend(stack.pop()),
+            }
+        }
+        order
+    }
+
+    /// Makes `loader` go on as if this load had succeeded.
+    pub fn commit(&self, loader: &mut Loader) {
+        for link in &self.links {
+            if let Target::New(index) = link.target {
+                loader.note_loaded(&link.name, &self.modules[index].path);
+            }
+        }
+        for module in &self.modules {
+            let path = module.path.to_string_lossy();
+            for name in [Some(&*path), module.soname.as_deref()].into_iter().flatten() {
+                loader.note_loaded(name, &module.path);
+            }
+        }
+    }
+}
+
+impl Loader {
+    /// Goes on as if `program` had started, with that value of `LD_LIBRARY_PATH`.
+    ///
+    /// # Errors
+    /// If the program cannot be read. The variable is taken even so.
+    pub fn start(&mut self, program: &Path, library_path: &OsStr) -> Result<Load, Flaw> {
+        // A program's `$ORIGIN` comes from the kernel, which has resolved the links.
+        let program = program.canonicalize().unwrap_or_else(|_| program.to_owned());
+        let with_colons = library_path.as_bytes().iter().map(|&c| if c == b';' { b':' } else { c });
+        let list: Vec<_> = with_colons.collect();
+        self.library_path =
+            search_list(OsStr::from_bytes(&list), program.parent().unwrap_or(&program));
+        let load = Load::of(&program, self)?;
+        self.program_rpath.clone_from(&load.modules[0].rpath);
+        load.commit(self);
+        Ok(load)
+    }
+}

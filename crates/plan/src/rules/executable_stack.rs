@@ -1,0 +1,33 @@
+//! From 2.41 on, glibc refuses to open a library that asks for an executable stack.
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule};
+
+pub(super) const RULE: Rule = Rule {
+    name: "executable-stack",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::CodeOnRequest,
+    action: "load a copy of it that does not ask",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "with `+executable-stack`, an old wheel loads on glibc 2.41",
+    symptom: "CTranslate2 4.3 to 4.5, or an old PyTorch for ROCm, does not import.",
+    errors: &["cannot enable executable stack as shared object requires"],
+    applies_to: "A Python process that opens a GPU library which asks for an executable stack, \
+                 when glibc refuses. It is off until it is named, and one line names it.",
+    limits: "The stack stays as it is, so a library that truly runs code there would crash. Most \
+             ask only because an assembly file lacks a note. The copy takes as much memory as the \
+             file, and does not know the file's folder.",
+    upstream: "Fixed in CTranslate2 4.6.0.",
+    links: &[
+        "https://github.com/OpenNMT/CTranslate2/issues/1849",
+        "https://github.com/easydiffusion/easydiffusion/issues/1921",
+    ],
+    evidence: &[Evidence {
+        vendor: "NVIDIA",
+        grade: Grade::Reproduced,
+        seen_on: "CTranslate2 4.4.0 with glibc 2.41",
+    }],
+};

@@ -1,0 +1,31 @@
+//! NVIDIA's wheels find each other by RUNPATH, which `LD_LIBRARY_PATH` outranks.
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule};
+
+pub(super) const RULE: Rule = Rule {
+    name: "wheel-shadowed",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::Code,
+    action: "load pip's copy in its place",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "an older CUDA on the search path does not break a wheel",
+    symptom: "With a CUDA toolkit or a cuDNN in `LD_LIBRARY_PATH`, JAX runs on the CPU, or \
+              PyTorch refuses its cuDNN.",
+    errors: &["Unable to load cuSPARSE", "cuDNN version incompatibility"],
+    applies_to: "A Python process in which the loader would choose a copy of one of NVIDIA's \
+                 libraries that lacks a symbol, or a cuDNN older than a loaded package requires, \
+                 when a wheel has a copy that does not.",
+    limits: "A copy that works stays, so a site's own NCCL or cuDNN is still used. One that is \
+             already loaded cannot be replaced, and is only named.",
+    upstream: "Not fixed in JAX 0.10.2 or PyTorch 2.9.1.",
+    links: &["https://github.com/pytorch/pytorch/issues/152783"],
+    evidence: &[Evidence {
+        vendor: "NVIDIA",
+        grade: Grade::Reproduced,
+        seen_on: "JAX 0.10.2 with nvJitLink 12.1, and torch 2.9.1 with cuDNN 9.1",
+    }],
+};

@@ -1,0 +1,67 @@
+//! One line about a load that no fix will rescue.
+//!
+//! It gives no command. Only the doctor knows enough of the environment to give a safe one.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use gpushim_machine::libraries::Loader;
+use gpushim_machine::wheels::{Fault, Rescue, Trouble, Wheels, clashes, is_gpu_library};
+use gpushim_plan::Fix;
+
+use super::cuda_could_run::cuda_could_run;
+use gpushim_host::log::warn;
+use gpushim_host::settings;
+
+const SEE_DOCTOR: &str = "In this environment, `gpushim doctor` says what to do";
+
+/// `is_needed` is for a caller that is known to fail without what it opens.
+pub fn failure(rescue: &Rescue, wheels: &Wheels, loader: &Loader, is_needed: bool) {
+    static SAID: AtomicBool = AtomicBool::new(false);
+
+    let troubles = &rescue.troubles;
+    // Packages try modules that they can do without, and some of those are for other libraries.
+    let is_no_news = |trouble: &Trouble| match trouble.fault {
+        Fault::Unrelated => true,
+        Fault::Flawed { .. } => !is_gpu_library(&trouble.name),
+        Fault::Absent { .. } => {
+            trouble.is_of_optional_binding()
+                || !settings().allows(Fix::WheelLibraries)
+                || !is_needed && !cuda_could_run(loader, None)
+        }
+        _ => false,
+    };
+    let remains = |trouble: &&Trouble| {
+        trouble.fix().is_none_or(|fix| fix.is_on_request() && !settings().allows(fix))
+    };
+    if let Some(trouble) = troubles.iter().find(remains)
+        && !troubles.iter().any(is_no_news)
+        && !SAID.swap(true, Relaxed)
+    {
+        warn!("{}", line(trouble, wheels));
+    }
+}
+
+fn line(trouble: &Trouble, wheels: &Wheels) -> String {
+    if let Some(fix) = trouble.fix() {
+        return format!("{trouble}. To load it even so: GPUSHIM_FIXES=+{}", fix.name());
+    }
+    let package = trouble.package();
+    let installed = package.as_ref().and_then(|name| wheels.package(name));
+    let provider = match &trouble.fault {
+        Fault::TooOld { file, .. } => wheels.owner(file),
+        _ => installed,
+    };
+    let suspects = [wheels.owner(&trouble.user), provider];
+    let clashes = clashes(wheels);
+    let clash =
+        clashes.iter().find(|clash| suspects.iter().flatten().any(|one| clash.involves(one)));
+    let more = match (clash, installed, package) {
+        (Some(clash), ..) => format!(" {clash}."),
+        (_, Some(installed), _) => {
+            format!(" The installed {} does not have it.", installed.title())
+        }
+        (_, _, Some(package)) => format!(" The package {package} has it."),
+        _ => String::new(),
+    };
+    format!("{trouble}.{more} {SEE_DOCTOR}")
+}

@@ -1,0 +1,93 @@
+//! Loads the files that a rescue calls for.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::mem;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gpushim_machine::libraries::{Loader, file_name};
+use gpushim_machine::wheels::{Part, Rescue, Step, Trouble};
+use gpushim_plan::{Fix, FixState};
+
+use super::cuda_could_run::cuda_could_run;
+use super::{plain_stack, real_loader};
+use crate::attempt::{Error, attempt};
+use crate::watch::{outcomes, report};
+use gpushim_host::log::Level;
+use gpushim_host::settings;
+
+/// Dropping it unloads them again, so that a rescue which does not help leaves nothing behind.
+#[derive(Default)]
+pub struct Loaded {
+    handles: Vec<*mut c_void>,
+    /// The files of which a copy was loaded, with the copy's name.
+    copies: Vec<(PathBuf, CString)>,
+}
+
+/// A missing library may be what makes a program fall back to the CPU. Where CUDA could not run,
+/// to supply it would only move the failure to where the program does not expect one.
+pub fn is_worth_it(rescue: &Rescue, loader: &Loader) -> bool {
+    let supplies = rescue.troubles.iter().any(|one| one.fix() == Some(Fix::WheelLibraries));
+    let cuda =
+        rescue.steps.iter().filter_map(|step| Part::named(file_name(&step.path))?.cuda()).max();
+    !supplies || settings().forces(Fix::WheelLibraries) || cuda_could_run(loader, cuda)
+}
+
+/// Does nothing unless fixes that are on remove every trouble.
+pub fn carry_out(rescue: &Rescue, flags: c_int) -> Option<Loaded> {
+    let fix_of = |trouble: &Trouble| {
+        trouble.fix().filter(|&fix| settings().allows(fix) && !outcomes::has_failed(fix))
+    };
+    let fixes: Vec<_> = rescue.troubles.iter().map(fix_of).collect::<Option<_>>()?;
+    let first = *fixes.first()?;
+    let state = settings().state_of(first, true);
+    for (fix, trouble) in fixes.into_iter().zip(&rescue.troubles) {
+        outcomes::acted(fix, state, Level::Warn, trouble);
+    }
+    report::flush();
+    if state != FixState::Applied {
+        return None;
+    }
+    let mut loaded = Loaded::default();
+    for step in &rescue.steps {
+        let fix = if step.needs_plain_stack { Fix::ExecutableStack } else { first };
+        // The caller's own call makes them global, if it asks for that.
+        attempt(fix, || loaded.add(step, libc::RTLD_LAZY | flags & libc::RTLD_DEEPBIND))?;
+    }
+    Some(loaded)
+}
+
+impl Loaded {
+    fn add(&mut self, step: &Step, flags: c_int) -> Result<(), Error> {
+        let name = match step.needs_plain_stack {
+            true => plain_stack::copy_of(&step.path)?,
+            false => CString::new(step.path.as_os_str().as_bytes())?,
+        };
+        let handle = real_loader::open(&name, flags);
+        if handle.is_null() {
+            return Err(real_loader::error().unwrap_or_default().into());
+        }
+        self.handles.push(handle);
+        self.copies.extend(step.needs_plain_stack.then(|| (step.path.clone(), name)));
+        Ok(())
+    }
+
+    /// The name of the copy that stands in for `file`, if one does.
+    pub fn copy_of(&self, file: &Path) -> Option<&CStr> {
+        self.copies.iter().find(|(original, _)| original == file).map(|(_, name)| name.as_c_str())
+    }
+
+    /// Leaves them loaded for good.
+    pub fn keep(mut self) {
+        drop(mem::take(&mut self.handles));
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        for &handle in self.handles.iter().rev() {
+            // SAFETY: each is a reference of our own.
+            unsafe { libc::dlclose(handle) };
+        }
+    }
+}

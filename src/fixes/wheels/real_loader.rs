@@ -1,0 +1,92 @@
+//! What we ask of the loader itself. All of it clears `dlerror`, as the caller's `dlopen` does.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{mem, ptr, slice};
+
+use gpushim_abi::generated::glibc::{Dl_serinfo, Dl_serpath};
+use gpushim_host::loader::{load, next};
+use gpushim_machine::libraries::{Asker, Binding, split_off_system_folders};
+
+const RTLD_DL_LINKMAP: c_int = 2;
+
+/// The folders that are searched for the module that holds `address`, if one does: RPATH,
+/// `LD_LIBRARY_PATH`, RUNPATH and the system's.
+pub fn folders_at(address: usize) -> Option<Vec<PathBuf>> {
+    let mut module = ptr::null_mut();
+    // SAFETY: glibc's handles are link maps, and the caller's stays loaded while it calls us.
+    // The buffer is as long as the loader asked, and starts with the header that it filled in.
+    unsafe {
+        let (mut symbol, mut size) = (mem::zeroed(), mem::zeroed::<Dl_serinfo>());
+        if libc::dladdr1(address as _, &mut symbol, &mut module, RTLD_DL_LINKMAP) == 0
+            || libc::dlinfo(module, libc::RTLD_DI_SERINFOSIZE, (&raw mut size).cast()) != 0
+        {
+            return None;
+        }
+        let mut buffer = vec![size; size.dls_size.div_ceil(size_of::<Dl_serinfo>()).max(1)];
+        if libc::dlinfo(module, libc::RTLD_DI_SERINFO, buffer.as_mut_ptr().cast()) != 0 {
+            return None;
+        }
+        // The header declares one entry, and the rest follow it.
+        let first = (&raw const (*buffer.as_ptr()).dls_serpath).cast::<Dl_serpath>();
+        let entries = slice::from_raw_parts(first, size.dls_cnt as usize);
+        let names = entries.iter().map(|entry| CStr::from_ptr(entry.dls_name).to_bytes());
+        Some(names.map(|name| OsStr::from_bytes(name).into()).collect())
+    }
+}
+
+/// Which module brought that one in, and so whose RPATH it has, no file tells.
+pub fn asker_at(address: usize) -> Option<Asker> {
+    let mut folders = folders_at(address)?;
+    split_off_system_folders(&mut folders);
+    Some(Asker::with_folders(folders))
+}
+
+/// What the loader has for a name, in the places that serve every caller.
+#[derive(Default)]
+pub struct Found {
+    pub is_loaded: bool,
+    pub has_file: bool,
+}
+
+pub fn look_for(name: &str) -> Found {
+    let Ok(name) = CString::new(name) else { return Found::default() };
+    let handle = open(&name, libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+    if handle.is_null() {
+        // With RTLD_NOLOAD glibc still searches, and sets an error only if it finds no file.
+        return Found { is_loaded: false, has_file: error().is_none() };
+    }
+    // SAFETY: this drops only the reference that we have just taken.
+    unsafe { libc::dlclose(handle) };
+    Found { is_loaded: true, has_file: true }
+}
+
+pub fn binding(flags: c_int) -> Binding {
+    if flags & libc::RTLD_NOW == 0 { Binding::Lazy } else { Binding::Now }
+}
+
+/// A `dlopen` of our own.
+pub fn open(name: &CStr, flags: c_int) -> *mut c_void {
+    // SAFETY: it is a C string.
+    unsafe {
+        load::note_opening(name.as_ptr(), flags);
+        next_dlopen(name.as_ptr(), flags)
+    }
+}
+
+/// The `dlopen` behind ours.
+///
+/// # Safety
+/// As for that.
+#[inline]
+pub unsafe fn next_dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
+    type Dlopen = unsafe extern "C-unwind" fn(*const c_char, c_int) -> *mut c_void;
+    // SAFETY: that is its type.
+    unsafe { mem::transmute::<usize, Dlopen>(next::DLOPEN.address())(name, flags) }
+}
+
+pub fn error() -> Option<String> {
+    // SAFETY: `dlerror` gives null or a C string.
+    unsafe { libc::dlerror().as_ref().map(|text| CStr::from_ptr(text).to_string_lossy().into()) }
+}
