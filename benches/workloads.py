@@ -74,10 +74,11 @@ def dlsym(name: str) -> Steps:
     return Steps([stepper(PROGRAMS / "dlsym.c", f'-DNAME="{name}"', "-ldl")])
 
 
-def dlopen() -> Steps:
+def dlopen(*flags: str) -> Steps:
     repeats = 10  # Valgrind reads the library's symbols at each load
     name = f'-DLIBRARY="{compiler.library("libempty.so", [], "-xc", "/dev/null")}"'
-    return Steps([stepper(PROGRAMS / "dlopen.c", name, "-ldl", repeats=repeats)], repeats=repeats)
+    program = stepper(PROGRAMS / "dlopen.c", name, "-ldl", *flags, repeats=repeats)
+    return Steps([program], repeats=repeats)
 
 
 def start_up() -> Process:

@@ -1,4 +1,4 @@
-"""What PyTorch pays for its fixes."""
+"""What PyTorch pays for its fixes, and what every `dlopen` does for those of the wheels."""
 
 from pathlib import Path
 
@@ -18,7 +18,16 @@ def import_torch(shim: Shim, _: Path) -> Cost:
     return workloads.cost(workloads.import_torch(), shim.on())
 
 
+def dlopen(shim: Shim, *flags: str) -> Cost:
+    return workloads.cost(workloads.dlopen(*flags), shim.on())
+
+
+# All that gpushim asks of an interpreter, until a load fails.
+AS_PYTHON = "-Wl,--defsym=Py_DecRef=step,--export-dynamic"
+
 ROWS = [
+    Row("unrelated dlopen", lambda shim, _: dlopen(shim), 4721),
+    Row("unrelated dlopen, in Python", lambda shim, _: dlopen(shim, AS_PYTHON), 4721),
     Row("BLAS handle, uncontended lock", lambda shim, _: blas_handle(shim), 60),
     Row("BLAS handle, fixed upstream", lambda shim, _: blas_handle(shim, "-DFIXED"), 0),
     Row("import torch", import_torch, Percent(1), slow=True),
