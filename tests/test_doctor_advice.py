@@ -31,7 +31,9 @@ def follow(env, shim, rule, script, *setups, beside=frameworks.TORCH):
 
     # What it exports lasts only for its own shell, and what it installs need not be done again.
     paste = problem["paste"]
-    exports = " && ".join(part for part in paste.split(" && ") if part.startswith("export")) or "true"
+    exports = (
+        " && ".join(part for part in paste.split(" && ") if part.startswith("export")) or "true"
+    )
     assert env.run(script, shim.on(), *setups, after=paste).ok().lines[-1] == "loaded"
     assert env.run(beside, *setups, after=exports).ok().lines[-1] == "loaded"
     assert remaining(env, shim, *setups, after=exports) == []
@@ -112,7 +114,9 @@ def test_an_extension_for_another_torch(env, shim):
 
 def test_bitsandbytes_with_no_library_for_this_torch(env, shim):
     env.add_torch().add_numpy().add(fixtures.BITSANDBYTES)
-    problem, _ = follow(env, shim, "bitsandbytes-build", frameworks.BITSANDBYTES, cuda.stand_ins(12))
+    problem, _ = follow(
+        env, shim, "bitsandbytes-build", frameworks.BITSANDBYTES, cuda.stand_ins(12)
+    )
     assert problem["cause"] == "bitsandbytes 0.45.0 has no library for CUDA 12.8, which torch uses"
 
 
@@ -162,4 +166,6 @@ def test_text_from_a_packages_files_stays_text(env, shim, tmp_path):
     info.rename(info.with_name("onnxruntime_gpu-1;$(touch x)'`touch y`.dist-info"))
     report = env.doctor(shim)
     assert rules(report)[0] == "wheels-clash"
-    assert shlex.split(report["problems"][0]["paste"])[-1] == "onnxruntime-gpu==1;$(touch x)'`touch y`"
+    assert (
+        shlex.split(report["problems"][0]["paste"])[-1] == "onnxruntime-gpu==1;$(touch x)'`touch y`"
+    )

@@ -60,7 +60,9 @@ def test_an_install_that_works_without_gpushim_has_no_problem(env, shim, name):
     ],
     ids=["TensorFlow", "JAX", "CuPy"],
 )
-def test_absent_libraries_are_one_problem_with_their_packages(env, shim, tmp_path, wheel, library, package):
+def test_absent_libraries_are_one_problem_with_their_packages(
+    env, shim, tmp_path, wheel, library, package
+):
     (problem,) = env.add_pip().add(wheel).doctor(shim)["problems"]
     assert library in problem["cause"] and package in problem["paste"]
     assert env.doctor(shim, variables(GPUSHIM_SYSROOT=env.wheelhouse))["problems"] == []
@@ -96,7 +98,9 @@ def test_a_cpu_build_is_a_problem_only_where_it_was_meant_for_the_gpu(env, shim,
 
 
 def test_torch_for_the_cpu_is_replaced_with_its_companions(env, shim):
-    env.add_pip().add_made_up("torch-2.9.1+cpu", files=[Path(put(env.site / "torch/lib", "libtorch_cpu.so"))])
+    env.add_pip().add_made_up(
+        "torch-2.9.1+cpu", files=[Path(put(env.site / "torch/lib", "libtorch_cpu.so"))]
+    )
     env.add_made_up("torchaudio-2.9.1+cpu", "torch==2.9.1")
     (problem,) = env.doctor(shim)["problems"]
     assert problem["paste"].endswith("pip install 'torch===2.9.1' 'torchaudio===2.9.1'")
@@ -109,7 +113,11 @@ def test_jax_without_its_plugin_keeps_torch_as_it_is(env, shim):
     assert problem["paste"].endswith("pip install 'jax[cuda12]==0.10.2' 'other==1.0'")
 
 
-@pytest.mark.parametrize("wheel", [fixtures.CUPY, fixtures.VLLM, fixtures.ONNXRUNTIME, fixtures.JAX], ids=lambda one: one.name)
+@pytest.mark.parametrize(
+    "wheel",
+    [fixtures.CUPY, fixtures.VLLM, fixtures.ONNXRUNTIME, fixtures.JAX],
+    ids=lambda one: one.name,
+)
 def test_a_build_for_the_other_vendor(env, shim, tmp_path, wheel):
     report = env.add(wheel).doctor(shim, on_radeon(tmp_path))
     assert rules(report) == ["build-for-other-vendor"]
@@ -121,7 +129,12 @@ def test_llama_cpp_python_is_judged_by_its_back_ends(env, shim, tmp_path, has_hi
     """It is published only as source, so Debian's build of its libraries stands in."""
     debians = fixtures.LLAMA_CPP.path / LIBRARIES
     (folder := env.site / "llama_cpp/lib").mkdir(parents=True)
-    for pattern in ("libggml*.so.0", "libllama.so.0", "*/*/*-cpu-x64.so", *["*/*/*-hip.so"] * has_hip):
+    for pattern in (
+        "libggml*.so.0",
+        "libllama.so.0",
+        "*/*/*-cpu-x64.so",
+        *["*/*/*-hip.so"] * has_hip,
+    ):
         for file in debians.glob(pattern):
             (folder / file.name).symlink_to(file)
     env.add_pip().add_made_up("llama_cpp_python-0.3.16", files=folder.iterdir())
@@ -134,7 +147,10 @@ def test_llama_cpp_python_is_judged_by_its_back_ends(env, shim, tmp_path, has_hi
 
 
 def test_an_unlisted_package_is_judged_by_its_files(env, shim):
-    builds = [put(env.site / "mine", f"cuda{major}.so", *needing(f"libcudart.so.{major}")) for major in (11, 12, 13)]
+    builds = [
+        put(env.site / "mine", f"cuda{major}.so", *needing(f"libcudart.so.{major}"))
+        for major in (11, 12, 13)
+    ]
     env.add_pip().add_made_up("mine-1.0", files=map(Path, builds[1:2]))
     (problem,) = env.doctor(shim)["problems"]
     assert problem["cause"].startswith("mine 1.0: cuda12.so needs libcudart.so.12")

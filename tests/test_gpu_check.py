@@ -69,7 +69,7 @@ def test_gpushim_passes(check, library, machine):
     racing = torch.preempting() + preload(compiler.library("librace.so", [PROGRAMS / "race.c"]))
     status, rows, _ = check(library, ["--repeats=3"], racing, torch.on_simulator("2.9.1"), machine)
     with_pools = [f"{name}/async" for name in TORCH_WORKLOADS]
-    fixes = ["torch-lazy-call", "torch-blas-maps"]
+    fixes = ["wheel-libraries", "torch-lazy-call", "torch-blas-maps"]
     passing = [*QUESTIONS, *fixes, "dlopen", "cublas", *TORCH_WORKLOADS, *with_pools]
     assert (status, having("pass", rows)) == (0, passing), rows
     assert rows["launch-queue"].count("blocks after 99") == 3

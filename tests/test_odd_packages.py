@@ -33,7 +33,9 @@ def elf(tags, table=b"", strings=STRINGS):
 
 def imports(count):
     table = struct.pack("<IBBHQQ", LONG_NAME, 0x12, 0, 0, 0, 0) * count
-    return elf([(NEEDED, CUDART), (HASH, AT_TABLE + len(table))], table + struct.pack("<II", 1, count))
+    return elf(
+        [(NEEDED, CUDART), (HASH, AT_TABLE + len(table))], table + struct.pack("<II", 1, count)
+    )
 
 
 # Each with what the note says of it, if it is past a limit.
@@ -49,7 +51,10 @@ LIBRARIES = {
         "too large",
     ),
     "endless imports": (lambda: imports(800_000), "too large"),
-    "chain in a circle": (lambda: elf([(HASH, AT_TABLE)], struct.pack("<4I", 1, 2, 1, 1) + b"\1\0\0\0" * 20), None),
+    "chain in a circle": (
+        lambda: elf([(HASH, AT_TABLE)], struct.pack("<4I", 1, 2, 1, 1) + b"\1\0\0\0" * 20),
+        None,
+    ),
     "endless folders": (
         lambda: elf([(RPATH, LONG_PATH), *((NEEDED, LONG_NAME + n) for n in range(500))]),
         "too large",
@@ -78,7 +83,9 @@ def test_an_odd_library(shim, env, oddity):
     assert not flaw or any(f"{folder}/" in note and flaw in note for note in notes), notes
 
     # The library reads the same files, after the loader has failed on something else.
-    (folder / "libcudart.so.12").rename(put(env.site / "nvidia/cuda_runtime/lib", "libcudart.so.12"))
+    (folder / "libcudart.so.12").rename(
+        put(env.site / "nvidia/cuda_runtime/lib", "libcudart.so.12")
+    )
     script = f"import ctypes; ctypes.CDLL({str(user)!r})"
     assert "libcudart.so.12: cannot open" in env.run(script, shim.on()).stderr
 

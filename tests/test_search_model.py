@@ -57,7 +57,10 @@ def test_on_generated_trees(tmp_path):
 def test_the_systems_cache_and_folders(tmp_path):
     program = compiler.program("list_loads", [PROGRAM])
     cached = ["-Wl,--no-as-needed", "-l:libstdc++.so.6", "-l:libz.so.1"]
-    files = [put(tmp_path, "libroot.so", *cached), put(tmp_path, "libshy.so", *cached, "-Wl,-z,nodefaultlib")]
+    files = [
+        put(tmp_path, "libroot.so", *cached),
+        put(tmp_path, "libshy.so", *cached, "-Wl,-z,nodefaultlib"),
+    ]
     for file in files:
         real = tidy(map(in_the_models_words, run([program, file]).ok().lines))
         assert predicted(program, [file]) == real
@@ -69,7 +72,17 @@ def test_a_cache_that_ldconfig_wrote(tmp_path, layout):
     own = put(tmp_path / "vendor", "libvendor.so.1")
     (tmp_path / "etc").mkdir()
     (tmp_path / "list").write_text(f"{tmp_path}/vendor\n")
-    write = ["/sbin/ldconfig", "-X", "-i", "-c", layout, "-f", tmp_path / "list", "-C", tmp_path / "etc/ld.so.cache"]
+    write = [
+        "/sbin/ldconfig",
+        "-X",
+        "-i",
+        "-c",
+        layout,
+        "-f",
+        tmp_path / "list",
+        "-C",
+        tmp_path / "etc/ld.so.cache",
+    ]
     subprocess.run(write, check=True)
     # Under this root, every path in the cache leads to the same file as it does from the real one.
     for top in Path("/").iterdir():

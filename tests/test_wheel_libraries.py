@@ -198,7 +198,9 @@ def test_a_bundled_front_of_cudnn_gets_its_parts(shim, site):
     assert run(command, shim.on()).ok().lines[-1] == pips
 
 
-@pytest.mark.parametrize("name", ["libcudart.so.12", "libcublas.so", "libOpenCL.so.1", "libcuda.so.1"])
+@pytest.mark.parametrize(
+    "name", ["libcudart.so.12", "libcublas.so", "libOpenCL.so.1", "libcuda.so.1"]
+)
 def test_a_probe_for_the_runtime_or_for_any_release_still_fails(shim, site, name):
     for package in ("cublas", "cuda_runtime"):
         put(site / "nvidia" / package / "lib", name)

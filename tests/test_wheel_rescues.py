@@ -76,7 +76,9 @@ def test_never_the_libraries_of_another_cuda(env, shim):
     env.add(fixtures.TORCH["2.11.0"], "nvidia-*").add_numpy().add(fixtures.ONNXRUNTIME)
     result = env.run(frameworks.ONNXRUNTIME, shim.on()).ok()
     (line,) = said(result)
-    assert result.lines == ["cpu"] and "for CUDA 12, and the installed wheels are for CUDA 13" in line
+    assert (
+        result.lines == ["cpu"] and "for CUDA 12, and the installed wheels are for CUDA 13" in line
+    )
     # Here the name is the same for both, and only the package tells which it is for.
     env.add(fixtures.CUPY)
     assert env.run(frameworks.opening("cupy_backends/*/*/curand*.so"), shim.on()).status == 1
@@ -151,12 +153,15 @@ def test_jax_finds_cusparse_with_an_older_nvjitlink_on_the_path(jax, shim):
 
 
 def from_where(name):
-    return f"; print(*{{line.split(maxsplit=5)[5] for line in open('/proc/self/maps') if '{name}' in line}})"
+    lines = f"for line in open('/proc/self/maps') if '{name}' in line"
+    return f"; print(*{{line.split(maxsplit=5)[5] {lines}}})"
 
 
 def test_a_library_that_is_opened_by_name_is_seen_to_as_well(env, shim):
     env.add_nvidia()
-    old = env.searching(fixtures.OLD_NVJITLINK.path / OLD_NVJITLINK, env.site / "nvidia/cusparse/lib")
+    old = env.searching(
+        fixtures.OLD_NVJITLINK.path / OLD_NVJITLINK, env.site / "nvidia/cusparse/lib"
+    )
     script = "import ctypes; ctypes.CDLL('libcusparse.so.12')"
     assert "undefined symbol: __nvJitLink" in env.run(script, old).stderr
     env.run(script, shim.on(), old).ok()
@@ -165,7 +170,9 @@ def test_a_library_that_is_opened_by_name_is_seen_to_as_well(env, shim):
 def test_a_copy_that_is_already_loaded_is_only_named(env, shim):
     env.add_nvidia()
     old = fixtures.OLD_NVJITLINK.path / OLD_NVJITLINK / "libnvJitLink.so.12"
-    script = f"import ctypes; ctypes.CDLL('{old}')" + frameworks.opening("nvidia/*/*/libcusparse.so*")
+    script = f"import ctypes; ctypes.CDLL('{old}')" + frameworks.opening(
+        "nvidia/*/*/libcusparse.so*"
+    )
     result = env.run(script, shim.on())
     (line,) = said(result)
     assert result.status == 1 and f"{old}, which lacks __nvJitLink" in line and "was loaded" in line
@@ -233,7 +240,9 @@ def on_new_glibc(env):
     return env
 
 
-IMPORT = "import ctranslate2; print('loaded' if ctranslate2.get_supported_compute_types('cpu') else 0)"
+IMPORT = (
+    "import ctranslate2; print('loaded' if ctranslate2.get_supported_compute_types('cpu') else 0)"
+)
 STACK = "; print(*[line.split()[1] for line in open('/proc/self/maps') if '[stack]' in line])"
 
 
@@ -258,7 +267,9 @@ def test_a_file_that_is_opened_twice_has_one_copy(on_new_glibc, shim):
     put(on_new_glibc.site / "own", "libhelper.so")
     flags = ["-Wl,-z,execstack", *needing("libhelper.so"), runpath("$ORIGIN/own")]
     file = put(on_new_glibc.site, "libamdhip64.so", *flags)
-    script = f"from ctypes import CDLL as open; print(open({file!r})._handle == open({file!r})._handle)"
+    script = (
+        f"from ctypes import CDLL as open; print(open({file!r})._handle == open({file!r})._handle)"
+    )
     assert on_new_glibc.run(script).status == 1
     assert on_new_glibc.run(script, shim.on(fixes="+executable-stack")).ok().lines == ["True"]
 

@@ -51,19 +51,16 @@ fn meet(address: usize) {
 
     // A library may call those functions before our constructor has run.
     hooks::install(&C_API_HOOKS);
+    let (mut markers, mut is_late_hsa, mut interest) = ([None; _], false, Interest::default());
     let examine = |module: &Module| {
-        let is_late_hsa = wiring::any_runtime() && copies::is_hsa(module);
+        is_late_hsa = wiring::any_runtime() && copies::is_hsa(module);
         // Not `map`, in whose loop the names would be hashed afresh for every module.
         let [a, b, c] = APIS;
-        let markers =
+        markers =
             [module.function(a.marker()), module.function(b.marker()), module.function(c.marker())];
-        (markers, is_late_hsa, Interest::of(module))
+        interest = Interest::of(module);
     };
-    let Some(((markers, is_late_hsa, interest), arrivals)) =
-        arrivals::starting(address, examine, binding::is_wanted)
-    else {
-        return;
-    };
+    let Some(arrivals) = arrivals::starting(address, examine, binding::is_wanted) else { return };
     let has_settings = libc_has_started();
     if arrivals.is_some() || markers != [None; _] {
         fork::postponed(|| {

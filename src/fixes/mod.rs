@@ -61,8 +61,8 @@ pub fn at_start() {
 /// What is to be done as a module starts.
 #[derive(Default)]
 pub struct Interest {
-    /// For each of [`CURES`].
-    concerns: [bool; CURES.len()],
+    /// A bit for each of [`CURES`]. An array would be moved a byte at a time, for every module.
+    concerns: u32,
     has_variable_from: Option<Fix>,
     releases_held_lines: bool,
     is_python: bool,
@@ -70,8 +70,11 @@ pub struct Interest {
 
 impl Interest {
     pub fn of(module: &Module) -> Self {
+        const { assert!(CURES.len() <= u32::BITS as usize) };
+        let bits: [u32; CURES.len()] =
+            std::array::from_fn(|index| u32::from(CURES[index].1.concerns(module)) << index);
         Self {
-            concerns: std::array::from_fn(|index| CURES[index].1.concerns(module)),
+            concerns: bits.iter().sum(),
             has_variable_from: shown_variables::rule_for_library(module),
             releases_held_lines: start_lines::wait_for(module),
             is_python: wheels::is_python(module),
@@ -88,8 +91,8 @@ impl Interest {
         if let Some(fix) = self.has_variable_from {
             shown_variables::library_starting(fix, address);
         }
-        for (&(fix, cure), concerns) in CURES.iter().zip(self.concerns) {
-            if concerns && settings().allows(fix) {
+        for (index, &(fix, cure)) in CURES.iter().enumerate() {
+            if self.concerns >> index & 1 != 0 && settings().allows(fix) {
                 attempt(fix, || cure.module_starting(address));
             }
         }

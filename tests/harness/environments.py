@@ -87,7 +87,9 @@ class Environment:
 
     def add_torch(self) -> "Environment":
         self.add(TORCH).add(fixtures.REST_OF_TORCH)
-        shutil.copytree(fixtures.TORCH_BUILD_OPTIONS.path / "torch", self.site / "torch", dirs_exist_ok=True)
+        shutil.copytree(
+            fixtures.TORCH_BUILD_OPTIONS.path / "torch", self.site / "torch", dirs_exist_ok=True
+        )
         return self
 
     def add_made_up(self, title: str, *requirements: str, files: Iterable[Path] = ()) -> Path:
@@ -123,7 +125,9 @@ class Environment:
 
     def searching(self, *folders: Path) -> Setup:
         """`LD_LIBRARY_PATH` with these before the driver's folder."""
-        return variables(LD_LIBRARY_PATH=os.pathsep.join(map(str, [*folders, cuda.driver().parent])))
+        return variables(
+            LD_LIBRARY_PATH=os.pathsep.join(map(str, [*folders, cuda.driver().parent]))
+        )
 
     def run(self, script: str, *setups: Setup, after: str = "true") -> Result:
         """Runs Python code, in a shell that has first run the line `after`."""

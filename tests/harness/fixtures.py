@@ -4,6 +4,7 @@
 """
 
 import asyncio
+import fcntl
 import json
 import os
 import shutil
@@ -20,6 +21,7 @@ from harness.debian import LIBRARIES, Debian
 from harness.fixture import Fixture
 
 PIP = [sys.executable, "-m", "pip"]
+CONDA_PACKAGES = CACHE / "conda-packages"
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,11 @@ class Conda(Fixture):
             records = [record for record in solved if record.name.normalized in wanted]
             megabytes = sum(record.size or 0 for record in records) // 10**6
             print(f"  {len(records)} packages, {megabytes} MB", file=sys.stderr, flush=True)
-            await rattler.install(records, folder, cache_dir=CACHE / "conda-packages")
+            await rattler.install(records, folder, cache_dir=CONDA_PACKAGES)
 
-        asyncio.run(install())
+        with (CACHE / "conda.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            asyncio.run(install())
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,10 @@ class WheelFiles(Fixture):
             with RemoteZip(wheel["download_info"]["url"], support_suffix_range=False) as archive:
                 for member in archive.infolist():
                     for base, pattern in self.members:
-                        if fnmatch(member.filename, str(Path(base, pattern))) and not member.is_dir():
+                        if (
+                            fnmatch(member.filename, str(Path(base, pattern)))
+                            and not member.is_dir()
+                        ):
                             target = folder / Path(member.filename).relative_to(base)
                             target.parent.mkdir(parents=True, exist_ok=True)
                             target.write_bytes(archive.read(member))
@@ -411,6 +418,10 @@ def main(names: list[str]) -> None:
     named = [fixture for fixture in (*ALL, CARGO_DENY, RUST_FOR_MACOS) if fixture.name in names]
     for fixture in QUICK if "--quick" in names else named if names else ALL:
         fixture.fetch()
+    # What the fixtures use of these is linked into them. The rest is gigabytes.
+    with (CACHE / "conda.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.rmtree(CONDA_PACKAGES, ignore_errors=True)
     for fixture in named:
         print(fixture.path, flush=True)
     # After a download, rattler's threads can crash the interpreter while it shuts down.

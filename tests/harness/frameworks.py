@@ -1,4 +1,4 @@
-"""Python code that makes each framework load its GPU libraries. Each prints "loaded" if it could."""
+"""Code that makes each framework load its GPU libraries, and prints "loaded" if it could."""
 
 TORCH = "import torch; assert torch.backends.cudnn.version() > 9000; print('loaded')"
 

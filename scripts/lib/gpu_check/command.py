@@ -28,6 +28,7 @@ CHECKS: dict[str, Callable[[Runner], tuple[Verdict, str]]] = {
     "fork": questions.fork,
     "masks": questions.masks,
     "launch-queue": questions.launch_queue,
+    "wheel-libraries": fixes.wheel_libraries,
     "torch-lazy-call": fixes.lazy_call,
     "torch-blas-maps": fixes.blas_maps,
 }

@@ -1,4 +1,4 @@
-"""Each of PyTorch's faults shows without gpushim, and is gone with it."""
+"""Each fault shows without gpushim, and is gone with it."""
 
 from .outcome import Verdict
 from .runner import Mode, Runner
@@ -15,6 +15,10 @@ def blas_maps(runner: Runner) -> tuple[Verdict, str]:
     # glibc then overwrites what is freed, so that a stale entry of the map does not go unnoticed.
     spoil = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0"
     return _judge(runner, "torch_faults.blas_maps", GLIBC_TUNABLES=spoil)
+
+
+def wheel_libraries(runner: Runner) -> tuple[Verdict, str]:
+    return _judge(runner, "wheel_faults.unfound_library")
 
 
 def _judge(runner: Runner, probe: str, **variables: str) -> tuple[Verdict, str]:

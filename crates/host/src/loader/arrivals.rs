@@ -28,13 +28,16 @@ pub struct Arrivals {
 }
 
 /// Calls `examine` with the starting module, which holds `address`. If that is the first of its load
-/// to start, and `is_wanted` takes any of the new modules, it also reports them.
-pub fn starting<T: Default>(
+/// to start, and `is_wanted` takes any of the new modules, it also reports them. `None` if no module
+/// holds the address.
+///
+/// `examine` returns nothing: a value would be copied again on each step of the way out.
+pub fn starting(
     address: usize,
-    examine: impl Fn(&Module) -> T,
+    mut examine: impl FnMut(&Module),
     is_wanted: impl Fn(&Module) -> bool,
-) -> Option<(T, Option<Arrivals>)> {
-    let examine = |module: Option<&Module>| module.map(&examine).unwrap_or_default();
+) -> Option<Option<Arrivals>> {
+    let mut examine = |module: Option<&Module>| module.into_iter().for_each(&mut examine);
     List::with(|counts, list| {
         let added = (counts.added - REPORTED.load(Relaxed)) as usize;
         if added > 0 {
@@ -43,7 +46,8 @@ pub fn starting<T: Default>(
             list.find_map(first, |listed| {
                 let module = read(listed);
                 if found.is_none() && listed.holds(address) {
-                    found = Some((examine(module.as_ref()), index));
+                    examine(module.as_ref());
+                    found = Some(index);
                 }
                 any_wanted = any_wanted || module.is_some_and(|module| is_wanted(&module));
                 index += 1;
@@ -51,16 +55,17 @@ pub fn starting<T: Default>(
             });
             // If the starting module is not among them, another thread loaded them, and may still
             // be relocating them.
-            if let Some((examined, starting)) = found {
+            if let Some(starting) = found {
                 REPORTED.store(counts.added, Relaxed);
                 LATEST_LOAD.store(first, Relaxed);
                 _ = AT_FIRST_REPORT.compare_exchange(0, index, Relaxed, Relaxed);
-                return Some((examined, any_wanted.then_some(Arrivals { first, starting })));
+                return Some(any_wanted.then_some(Arrivals { first, starting }));
             }
         }
-        let if_it = |listed: Listed| listed.holds(address).then(|| examine(read(listed).as_ref()));
-        let found = list.find_map(LATEST_LOAD.load(Relaxed), if_it);
-        found.or_else(|| list.find_map(0, if_it)).map(|examined| (examined, None))
+        let mut if_it =
+            |listed: Listed| listed.holds(address).then(|| examine(read(listed).as_ref()));
+        let found = list.find_map(LATEST_LOAD.load(Relaxed), &mut if_it);
+        found.or_else(|| list.find_map(0, if_it)).map(|()| None)
     })
 }
 
