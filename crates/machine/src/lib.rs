@@ -8,6 +8,7 @@ mod amd;
 mod amd_specs;
 mod device_file;
 mod error;
+pub mod gpu_code;
 #[cfg(target_os = "linux")]
 mod isolated;
 pub mod libraries;

@@ -14,4 +14,5 @@ pub use library::{Library, file_name};
 pub use load::{Binding, Link, Load, Target};
 pub use loader::{Asker, Loader, refuses_executable_stack};
 pub use reader::Flaw;
+pub(crate) use reader::section_in_file;
 pub use symbols::{Import, Symbols};

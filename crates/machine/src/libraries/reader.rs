@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -161,6 +162,14 @@ impl Reader {
         self.allowance.set(left.unwrap_or(0));
         left.map(drop).ok_or(Flaw::TooLarge)
     }
+}
+
+/// The offsets between which the section called `name` lies, as far as the file has it.
+pub(crate) fn section_in_file(path: &Path, name: &str) -> Option<Range<u64>> {
+    let reader = Reader::open(path).ok()?;
+    let (address, size) = reader.section(name)?;
+    let (offset, room) = reader.locate(address).ok()?;
+    Some(offset..offset + size.min(room))
 }
 
 /// The dynamic section.
