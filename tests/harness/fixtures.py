@@ -218,6 +218,10 @@ CUDA_DRIVERS = {
     for version, release in {12090: "575.57.08", 13020: "595.45.04"}.items()
 }
 
+# The libcuda that the toolkit has for linking, and NVIDIA's own lister of GPU code.
+CUDA_STUB = Conda("libcuda-stub", ("cuda-driver-dev_linux-64=12.8.90",))
+CUOBJDUMP = Conda("cuobjdump", ("cuda-cuobjdump=12.9.82",), ("libgcc", "libstdcxx"))
+
 CTRANSLATE2 = PythonPackages("ctranslate2", ("ctranslate2==4.9.4", "numpy==2.2.6", "pyyaml==6.0.3"))
 CUDA_BINDINGS = PythonPackages("cuda-bindings", ("cuda-bindings==12.9.4", "cuda-pathfinder==1.3.2"))
 
@@ -386,6 +390,8 @@ QUICK: tuple[Fixture, ...] = (
     *HIP_HEADERS.values(),
     *CUDA.values(),
     *CUDA_DRIVERS.values(),
+    CUDA_STUB,
+    CUOBJDUMP,
     CTRANSLATE2,
     CUDA_BINDINGS,
     *PYTHON.values(),
