@@ -4,6 +4,8 @@
 
 mod attempt;
 #[cfg(target_os = "linux")]
+mod diagnoses;
+#[cfg(target_os = "linux")]
 mod entry;
 #[cfg(target_os = "linux")]
 mod fixes;
@@ -12,6 +14,8 @@ mod macos_entry;
 #[cfg(any(target_os = "macos", feature = "metal"))]
 mod metal_sync;
 mod reserve;
+#[cfg(target_os = "linux")]
+mod search;
 mod watch;
 
 use gpushim_unwinder as _;

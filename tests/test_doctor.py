@@ -213,4 +213,4 @@ def test_no_gpu_is_said_plainly_and_in_colour_only_on_a_terminal(shim, tmp_path)
 
     ours, theirs = pty.openpty()
     subprocess.run(command, stdout=theirs, env={"TERM": "xterm"}, check=True)
-    assert b"\033[1mGPUs" in os.read(ours, 4096)
+    assert b"\033[1mProblems" in os.read(ours, 4096)

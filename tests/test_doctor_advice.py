@@ -138,7 +138,7 @@ def test_a_build_for_another_cuda_gives_way_to_the_one_for_torchs(env, shim):
     env.add_pip().add(NEW_TORCH).add(fixtures.ONNXRUNTIME)
     (problem,) = remaining(env, shim)
     assert "It is built for CUDA 12, and the wheels here are for CUDA 13" in problem["cause"]
-    assert problem["paste"].endswith("install --upgrade 'onnxruntime-gpu>=1.27'")
+    assert problem["paste"].endswith("install 'onnxruntime-gpu>=1.27'")
 
     env.add_made_up("pins-1.0", "onnxruntime-gpu==1.22.0")
     (problem,) = remaining(env, shim)
@@ -149,6 +149,19 @@ def test_cublas_12_can_go_beside_a_torch_for_cuda_13(env, shim):
     env.add_pip().add(NEW_TORCH).add(fixtures.CTRANSLATE2)
     (problem,) = remaining(env, shim)
     assert problem["paste"].endswith("-m pip install nvidia-cublas-cu12")
+
+
+def test_nothing_is_removed_before_its_replacement_is_known_to_exist(env, shim):
+    (problem,) = remaining(env.add_pip().add_numpy().add(fixtures.ONNXRUNTIME_CPU), shim)
+    assert env.run("", after=problem["paste"]).status == 1
+    env.run("import onnxruntime").ok()
+
+
+def test_a_clash_has_one_cure_which_no_other_undoes(env, shim):
+    env.add_pip().add(NEW_TORCH).add(TORCH, "nvidia-nccl*")
+    env.add_made_up("xgboost-3.0", "nvidia-nccl-cu12")
+    assert "undefined symbol: nccl" in env.run("import torch").stderr
+    assert rules(env.doctor(shim)) == ["wheels-clash"]
 
 
 def test_what_conda_installed_is_mended_by_conda(env, shim):

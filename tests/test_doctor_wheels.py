@@ -85,6 +85,32 @@ def test_vllm_for_another_torch(env, shim):
     assert problem["paste"].endswith("pip install vllm 'torch==2.9.1'")
 
 
+def test_torchaudio_which_loads_its_own_library_first(env, shim):
+    env.add_pip().add_torch().add(fixtures.TORCHAUDIO)
+    module = frameworks.opening("torchaudio/lib/libtorchaudio.so")
+    assert "undefined symbol" in env.run(f"import torch\n{module}").stderr
+    assert rules(env.doctor(shim)) == ["build-for-other-torch"]
+
+
+def test_a_recent_tensorflow_which_lists_hundreds_of_folders_and_no_cuda(env, shim):
+    """Its library has 740 MB, so a stub with as long a RUNPATH stands in."""
+    folders = [f"$ORIGIN/../_solib_local/{'_U' * 30}{number}" for number in range(750)]
+    folders += [
+        f"$ORIGIN/../{one.relative_to(env.site)}"
+        for one in env.add_nvidia().site.glob("nvidia/*/lib")
+    ]
+    env.add(fixtures.NEW_TENSORFLOW_RECORDS)
+    put(env.site / "tensorflow", "libtensorflow_framework.so.2", runpath(":".join(folders)))
+    assert env.doctor(shim)["problems"] == []
+    env.remove("nvidia-cufft*")
+    assert rules(env.doctor(shim)) == ["library-absent"]
+
+
+def test_an_editable_torch_is_not_taken_for_a_cpu_build(env, shim):
+    env.add_made_up("torch-2.9.1a0+git1234")
+    assert env.doctor(shim)["problems"] == []
+
+
 def test_a_cpu_build_is_a_problem_only_where_it_was_meant_for_the_gpu(env, shim, tmp_path):
     env.add_pip().add(fixtures.ONNXRUNTIME_CPU)
     (problem,) = env.doctor(shim)["problems"]

@@ -90,6 +90,23 @@ def test_an_odd_library(shim, env, oddity):
     assert "libcudart.so.12: cannot open" in env.run(script, shim.on()).stderr
 
 
+@pytest.mark.parametrize(
+    "tags",
+    [
+        [(NEEDED, LONG_NAME)] * 500,
+        [(RPATH, LONG_PATH + 8 * 7500), *((NEEDED, LONG_NAME + 2990 + n % 15) for n in range(400))],
+    ],
+    ids=["names", "folders"],
+)
+def test_one_small_file_under_many_names(shim, env, tags):
+    (folder := env.site / "odd").mkdir()
+    (folder / "libggml.so").write_bytes(elf(tags))
+    for number in range(300):
+        (folder / f"libggml-{number}.so").symlink_to("libggml.so")
+    env.add_made_up("odd-1.0", files=folder.iterdir())
+    doctor(shim, env)
+
+
 RECORDS = {
     "cut in a line": lambda file: file.write_text("a/b.py,sha256=x,1\na/c.so,sha2"),
     "empty": lambda file: file.write_text(""),

@@ -105,6 +105,34 @@ def test_a_module_that_is_opened_by_its_path_gets_what_it_links(env, shim, repor
         assert "libcusolver.so.11: cannot open" in result.stderr and len(said(result)) == lines
 
 
+def test_torch_is_left_to_find_wheels_that_are_in_another_folder(env, shipped, tmp_path):
+    """It recovers by loading all of them. A rescue would load only those that were missing."""
+    (other := tmp_path / "other").mkdir()
+    for entry in env.add_torch().site.glob("nvidia*"):
+        entry.rename(other / entry.name)
+    script = "import torch; print(sorted({l.split()[-1] for l in open('/proc/self/maps') if 'nvidia/' in l}))"
+    assert "libcudnn" in assert_left_alone(env, shipped, script, variables(PYTHONPATH=other))[0]
+
+
+def test_a_folder_that_only_the_loader_can_name_is_not_overruled(env, shim):
+    put(env.site / "nvidia/cublas/lib", "libcublas.so.12")
+    for folder in ("lib/x86_64-linux-gnu", "lib64"):
+        put(env.site / "own" / folder, "libcublas.so.12")
+    put(env.site / "own", "libggml-cuda.so", *needing("libcublas.so.12"), runpath("$ORIGIN/$LIB"))
+    script = "import ctypes; ctypes.CDLL('libggml-cuda.so')" + from_where("libcublas")
+    assert "/own/" in assert_left_alone(env, shim, script, env.searching(env.site / "own"))[0]
+
+
+def test_a_provider_that_opens_cudnn_later_is_helped_only_if_it_could(env, shim):
+    put(env.site / "nvidia/cublas/lib", "libcublas.so.12")
+    put(env.site, "libonnxruntime_providers_cuda.so", *needing("libcublas.so.12"))
+    script = frameworks.opening("libonnxruntime_providers_cuda.so")
+    assert "needs libcudnn.so.9" in said(env.run(script, shim.on()))[0]
+    put(env.site / "nvidia/cudnn/lib", "libcudnn.so.9")
+    env.add_made_up("nvidia_cudnn_cu12-9.1.0")
+    assert env.run(script, shim.on()).lines == ["loaded"]
+
+
 def test_a_binding_that_a_package_can_do_without_fails_in_silence(env, shim):
     env.add_nvidia().add(fixtures.CUPY)
     assert assert_left_alone(env, shim, frameworks.opening("cupy_backends/*/*/cutensor*.so")) == []

@@ -69,7 +69,7 @@ extern "C-unwind" fn open_afterwards(call: &Call, next: Next) -> usize {
 /// allocates or waits for the program, it has finished starting.
 fn is_called_by_program(function: Function) -> bool {
     match function.role() {
-        Role::Register => false,
+        Role::Register | Role::Describe => false,
         Role::Allocate | Role::AllocateShaped | Role::AllocateAsync | Role::Synchronize => true,
         _ => function.api() != Api::CudaDriver || !DRIVER_IS_BELOW.load(Relaxed),
     }

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gpushim_abi::{Api, Function, Role};
 
 use super::{first_call, proc_address};
-use crate::fixes;
 use crate::fixes::devices::too_late;
 use crate::fixes::support::hip_start;
 use crate::watch::{calls, copies, inherited};
+use crate::{diagnoses, fixes};
 use gpushim_host::arch::{Frame, diverted};
 use gpushim_host::contain;
 use gpushim_host::loader::{modules, scope};
@@ -130,7 +130,11 @@ fn route_in(function: Function, target: usize, runtime: usize) -> Option<&'stati
 }
 
 fn layers(runtime: &'static Runtime, function: Function) -> Vec<Layer> {
-    let own = |function| fixes::layers(runtime, function).chain(too_late::layer(function));
+    let own = |function| {
+        fixes::layers(runtime, function)
+            .chain(too_late::layer(function))
+            .chain(diagnoses::layer(function))
+    };
     // A resolver's answers need wrapping only if some function could want a layer.
     let mut siblings = Function::exported().filter(|other| other.api() == function.api());
     let wraps = function.role() == Role::LookUp

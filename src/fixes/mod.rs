@@ -4,6 +4,7 @@
 mod ct2_simple_allocator;
 mod cure;
 pub mod devices;
+pub mod driver_library;
 pub mod exit_frees;
 mod hip_missing_arch;
 mod hip_pool_retry;
@@ -29,7 +30,7 @@ use gpushim_runtimes::{Layer, Runtime};
 use self::cure::Cure;
 use crate::attempt::attempt;
 
-/// The fixes in [`wheels`] need none of a [`Cure`]'s ways in: the `dlopen` hook calls them.
+/// [`driver_library`] and [`wheels`] need none of a [`Cure`]'s ways in: the `dlopen` hook calls them.
 const CURES: &[(Fix, &dyn Cure)] = &[
     (Fix::HipMissingArch, &hip_missing_arch::HipMissingArch),
     (Fix::HipPoolRetry, &hip_pool_retry::HipPoolRetry),

@@ -21,7 +21,7 @@ fn is_counting() -> bool {
 /// The layers that see the calls to `function`. They do no more than was asked for.
 pub fn layers(function: Function) -> impl Iterator<Item = Layer> {
     // Registering uses no GPU, so it must not start the watchdog's thread.
-    let is_timed = hangs::limit().is_some() && function.role() != Role::Register;
+    let is_timed = hangs::limit().is_some() && function.role().uses_gpu();
     let is_tracked = report::folder().is_some() && live_blocks::concerns(function);
     let layers = [
         is_timed.then(|| Layer::new(Stage::Watchdog, time)),
@@ -58,7 +58,7 @@ fn observe(call: &Call, next: Next, nested: bool) -> usize {
     if nested && function.role() == Role::LookUp {
         counts::add_nested(function);
     }
-    if function.role() != Role::Register {
+    if function.role().uses_gpu() {
         report::begin();
     }
     let result = next.call(call);

@@ -35,7 +35,7 @@ static FIRST_USES: Shared<[Option<FirstUse>; 2]> = Shared::new([None; _]);
 /// Where `function`'s first call should go, if that call needs an initialised GPU.
 pub fn tripwire(function: Function) -> Option<usize> {
     // The other version calls, `cudaDriverGetVersion` and both of HIP's, start their runtime.
-    let is_harmless = matches!(function.role(), Role::Register | Role::LookUp)
+    let is_harmless = matches!(function.role(), Role::Register | Role::Describe | Role::LookUp)
         || matches!(function, Function::cuDriverGetVersion | Function::cudaRuntimeGetVersion);
     (!is_harmless && log::shows(Level::Warn)).then_some(on_first_call as *const () as usize)
 }

@@ -291,6 +291,17 @@ TORCHVISION = {
     )
     for version in ("0.22.1", "0.24.1")
 }
+NEW_TENSORFLOW_RECORDS = cut_down(
+    "tensorflow-2.22.1", "tensorflow==2.22.1", "tensorflow/__init__.py", "*/platform/build_info.py"
+)
+TORCHAUDIO = cut_down(
+    "torchaudio",
+    "torchaudio==2.8.0",
+    "*/lib/*torchaudio.so",
+    "*/_torchaudio_sox.so",
+    "*/pybind11_prefixctc.so",
+    "*/libctc*.so",
+)
 BITSANDBYTES = cut_down("bitsandbytes", "bitsandbytes==0.45.0", "*.py", "*_cpu.so", "*_cuda126.so")
 CUPY = cut_down("cupy", "cupy-cuda12x==13.6.0", "cupy*/__init__.py", "cupy_backends/cuda/libs/*.so")
 VLLM = cut_down("vllm", "vllm==0.10.0", "vllm/__init__.py", "*/_flashmla_C*", "*/cumem_alloc*.so")
@@ -408,6 +419,7 @@ ALL: tuple[Fixture, ...] = (
     MIOPEN,
     *TORCH.values(),
     *(OLD_CTRANSLATE2, ONNXRUNTIME_CPU, ONNXRUNTIME, JAX, BITSANDBYTES, CUPY, VLLM),
+    *(NEW_TENSORFLOW_RECORDS, TORCHAUDIO),
     *TENSORFLOW.values(),
     *TORCHVISION.values(),
     *(REST_OF_TORCH, TORCH_BUILD_OPTIONS, OLD_NVJITLINK, UV),

@@ -30,6 +30,8 @@ common! {
     NOT_SUPPORTED = cudaErrorNotSupported, CUDA_ERROR_NOT_SUPPORTED, hipErrorNotSupported;
     NOT_READY = cudaErrorNotReady, CUDA_ERROR_NOT_READY, hipErrorNotReady;
     NO_DEVICE = cudaErrorNoDevice, CUDA_ERROR_NO_DEVICE, hipErrorNoDevice;
+    NO_CODE_FOR_GPU =
+        cudaErrorNoKernelImageForDevice, CUDA_ERROR_NO_BINARY_FOR_GPU, hipErrorNoBinaryForGpu;
     UNTIMED_EVENT = cudaEventDisableTiming, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming;
     NOT_CAPTURING =
         cudaStreamCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone;
@@ -39,12 +41,16 @@ common! {
     ON_DEVICE = cudaMemLocationTypeDevice, CU_MEM_LOCATION_TYPE_DEVICE, hipMemLocationTypeDevice;
 }
 
+const _: () = assert!(cudaErrorUnsupportedPtxVersion == CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+
 constants! {
     CudaRuntime {
         cudaSuccess = 0;
         cudaErrorInsufficientDriver = 35;
         cudaErrorMemoryAllocation = 2;
         cudaErrorNoDevice = 100;
+        cudaErrorNoKernelImageForDevice = 209;
+        cudaErrorUnsupportedPtxVersion = 222;
         cudaErrorNotReady = 600;
         cudaErrorNotSupported = 801;
         cudaEventDisableTiming = 2;
@@ -56,6 +62,9 @@ constants! {
     CudaDriver {
         CUDA_SUCCESS = 0;
         CUDA_ERROR_NO_DEVICE = 100;
+        CUDA_ERROR_NO_BINARY_FOR_GPU = 209;
+        CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222;
+        CUDA_ERROR_UNKNOWN = 999;
         CUDA_ERROR_OUT_OF_MEMORY = 2;
         CUDA_ERROR_NOT_READY = 600;
         CUDA_ERROR_NOT_SUPPORTED = 801;

@@ -46,6 +46,8 @@ pub enum Role {
     Launch,
     /// Adds or removes a fat binary. Constructors call these without using a GPU.
     Register,
+    /// `(error)`: gives its text, and uses no GPU.
+    Describe,
     /// `(name, function out, ...)`: GetProcAddress and its kin.
     LookUp,
     /// `(handle, shape, _, labels, label lengths, input lengths, ...)`: MIOpen's CTC loss, or the
@@ -53,6 +55,13 @@ pub enum Role {
     CtcLoss,
     /// We call it, and do not export it.
     Helper,
+}
+
+impl Role {
+    /// Whether such a call shows that the program is using a GPU.
+    pub fn uses_gpu(self) -> bool {
+        !matches!(self, Self::Register | Self::Describe)
+    }
 }
 
 const MAX_NAME: usize = 48;

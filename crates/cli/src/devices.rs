@@ -95,6 +95,27 @@ impl Table {
         table
     }
 
+    /// A line for each kind of GPU.
+    pub fn summary(&self) -> Vec<String> {
+        let describe = |row: &Row| {
+            let details = [
+                row.architecture.clone(),
+                row.memory.map(gibibytes),
+                row.hidden.as_ref().map(|_| "hidden".to_owned()),
+            ];
+            details
+                .into_iter()
+                .flatten()
+                .fold(row.title(), |line, detail| format!("{line}, {detail}"))
+        };
+        let lines: Vec<_> = self.gpus.iter().map(describe).collect();
+        let counted = lines.chunk_by(PartialEq::eq).map(|alike| match alike.len() {
+            1 => alike[0].clone(),
+            count => format!("{count} x {}", alike[0]),
+        });
+        counted.chain(self.gpus.is_empty().then(|| NO_GPU.to_owned())).collect()
+    }
+
     pub fn text(&self) -> String {
         let mut lines = match self.gpus.is_empty() {
             true => vec![NO_GPU.to_owned()],
@@ -159,6 +180,11 @@ impl Row {
         }
     }
 
+    fn title(&self) -> String {
+        let name = self.name.clone().unwrap_or_else(|| format!("{} GPU", self.vendor));
+        name + if self.integrated { " (integrated)" } else { "" }
+    }
+
     fn cells(&self) -> Vec<(&'static str, String)> {
         fn or_dash(value: Option<impl Display>) -> String {
             value.map_or("-".to_owned(), |value| value.to_string())
@@ -168,8 +194,6 @@ impl Row {
             Number::Known(number) => or_dash(number),
         };
         let disguise = self.overridden_as.as_ref().map(|name| format!(" as {name}"));
-        let gibibytes = |bytes| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
-        let name = self.name.clone().unwrap_or_else(|| format!("{} GPU", self.vendor));
         vec![
             ("INDEX", number(self.index)),
             ("PLAIN", number(self.index_without_gpushim)),
@@ -180,10 +204,14 @@ impl Row {
             ("PCI", self.pci.clone()),
             ("ARCH", or_dash(self.architecture.as_ref()) + &disguise.unwrap_or_default()),
             ("MEMORY", or_dash(self.memory.map(gibibytes))),
-            ("NAME", name + if self.integrated { " (integrated)" } else { "" }),
+            ("NAME", self.title()),
             ("UUID", or_dash(self.uuid.as_ref())),
         ]
     }
+}
+
+fn gibibytes(bytes: u64) -> String {
+    format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30))
 }
 
 /// A line of headings, then a line for each row.

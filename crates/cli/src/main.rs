@@ -6,6 +6,7 @@
 mod child;
 mod devices;
 mod doctor;
+mod driver_library;
 mod environ;
 mod failure;
 mod fixes;

@@ -8,6 +8,7 @@ use std::{env, io, ptr};
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 
+use crate::driver_library::{self, Change};
 use crate::system::SYSTEM;
 use crate::{Failure, library, setting_flags, survey};
 
@@ -44,7 +45,13 @@ pub fn exec(arguments: &ArgMatches) -> Result<Infallible, Failure> {
         return Err(own_error(refusal));
     }
     let library = library::find().map_err(own_error)?;
-    let earlier = env::var_os(SYSTEM.preload).unwrap_or_default();
+    let mut earlier = env::var_os(SYSTEM.preload).unwrap_or_default();
+    let program = arguments.get_one::<OsString>("PROGRAM");
+    match program.and_then(|program| driver_library::plan(program, &settings)) {
+        Some(Change::SearchPath(list)) => setting_flags::set(driver_library::SEARCH_PATH, list),
+        Some(Change::Preload(driver)) => earlier.extend([":".as_ref(), driver.as_os_str()]),
+        None => {}
+    }
     setting_flags::set(SYSTEM.preload, preload_list(Some(&library), &earlier).map_err(own_error)?);
 
     let words = arguments.get_many::<OsString>("PROGRAM").into_iter().flatten();

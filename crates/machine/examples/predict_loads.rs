@@ -29,6 +29,7 @@ fn predict(file: &Path, loader: &Loader) -> Result<Load, String> {
         match link.target {
             Target::Absent => return Err(format!("absent {}", link.name)),
             Target::Flawed(..) => return Err(format!("flawed {}", link.name)),
+            Target::Unknown => return Err(format!("unknown {}", link.name)),
             Target::New(_) | Target::Loaded(_) => {}
         }
     }

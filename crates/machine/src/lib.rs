@@ -7,6 +7,7 @@
 mod amd;
 mod amd_specs;
 mod device_file;
+pub mod driver;
 mod error;
 pub mod gpu_code;
 #[cfg(target_os = "linux")]

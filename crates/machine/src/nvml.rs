@@ -13,6 +13,7 @@ use gpushim_abi::generated::nvml::{
     nvmlDevice_t as Handle, nvmlMemory_t as Memory, nvmlPciInfo_t as PciInfo,
 };
 use gpushim_plan::devices::Detail;
+use gpushim_plan::nvidia::NVML_MISMATCH;
 use libloading::Library;
 
 pub use crate::nvml_card::Card;
@@ -69,7 +70,7 @@ pub fn cards() -> Result<Vec<Card>, String> {
     });
     cards.map_err(|failure| match failure {
         Failure::Missing(function) => format!("it lacks {function}"),
-        Failure::Status(_, 18) => "it does not match the kernel's driver; reboot".to_owned(),
+        Failure::Status(_, 18) => NVML_MISMATCH.to_owned(),
         Failure::Status(function, status) => format!("{function} returned {status}"),
     })
 }

@@ -18,6 +18,7 @@ mod pci;
 pub mod report;
 pub mod rules;
 pub mod settings;
+pub mod triage;
 mod version;
 mod words;
 

@@ -23,6 +23,11 @@ impl PciAddress {
         self != Self::UNKNOWN
     }
 
+    /// Whether the two are functions of one device, as the partitions of an Instinct are.
+    pub fn is_on_card_of(self, other: Self) -> bool {
+        (self.domain, self.bus, self.device) == (other.domain, other.bus, other.device)
+    }
+
     /// Unpacks a routing id: eight bits of bus, five of device and three of function.
     pub const fn from_routing_id(domain: u32, id: u16) -> Self {
         let [bus, slot] = id.to_be_bytes();

@@ -8,7 +8,8 @@ use gpushim_machine::wheels::{Fault, Part, Rescue, Trouble, is_gpu_library};
 use super::caller::Caller;
 use super::cuda_could_run::cuda_could_run;
 use super::process::Process;
-use super::{explain, preload, real_loader};
+use super::{explain, preload};
+use crate::search::real_loader;
 
 /// A quick test, which lets through NVIDIA's libraries and the frameworks' own back ends.
 #[inline]

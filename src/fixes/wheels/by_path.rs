@@ -5,12 +5,13 @@ use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use gpushim_machine::libraries::Load;
-use gpushim_machine::wheels::{Rescue, is_gpu_library};
+use gpushim_machine::libraries::{Link, Load, Target};
+use gpushim_machine::wheels::{Package, Rescue, is_gpu_library};
 
+use super::explain;
 use super::preload::{self, Loaded};
 use super::process::Process;
-use super::{explain, real_loader};
+use crate::search::real_loader;
 use gpushim_host::{SavedErrno, contain};
 
 /// A constructor may throw, or end its thread, so this must let unwinding through.
@@ -51,6 +52,16 @@ fn mend(path: &Path, flags: c_int) -> Option<Loaded> {
         return None;
     }
     let wheels = process.wheels(path);
+    // A package that brings NVIDIA's wheels knows where they are. PyTorch answers this failure by
+    // loading them all, and to supply only what is missing would leave it the system's for the rest.
+    let is_missing = |link: &Link| {
+        matches!(link.target, Target::Absent) && !wheels.copies(&link.name, path).is_empty()
+    };
+    let recovers =
+        |owner: &Package| owner.needs_nvidias_wheels() && !owner.name.starts_with("nvidia-");
+    if load.links.iter().any(is_missing) && wheels.owner(path).is_some_and(recovers) {
+        return None;
+    }
     let mut rescue = Rescue::new(process.loader.clone(), &wheels, real_loader::binding(flags));
     rescue.open(path, None);
     explain::failure(&rescue, &wheels, &process.loader, false);

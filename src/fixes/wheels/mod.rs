@@ -10,7 +10,6 @@ mod interpreter;
 mod plain_stack;
 mod preload;
 mod process;
-mod real_loader;
 mod sites;
 
 use std::ffi::{CStr, c_char, c_int};

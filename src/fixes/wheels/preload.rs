@@ -1,19 +1,23 @@
 //! Loads the files that a rescue calls for.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::mem;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_machine::libraries::{Loader, file_name};
 use gpushim_machine::wheels::{Part, Rescue, Step, Trouble};
 use gpushim_plan::{Fix, FixState};
 
 use super::cuda_could_run::cuda_could_run;
-use super::{plain_stack, real_loader};
+use super::plain_stack;
 use crate::attempt::{Error, attempt};
+use crate::diagnoses::no_code;
+use crate::search::real_loader;
 use crate::watch::{outcomes, report};
-use gpushim_host::log::Level;
+use gpushim_host::log::{Level, warn};
 use gpushim_host::settings;
 
 /// Dropping it unloads them again, so that a rescue which does not help leaves nothing behind.
@@ -30,7 +34,25 @@ pub fn is_worth_it(rescue: &Rescue, loader: &Loader) -> bool {
     let supplies = rescue.troubles.iter().any(|one| one.fix() == Some(Fix::WheelLibraries));
     let cuda =
         rescue.steps.iter().filter_map(|step| Part::named(file_name(&step.path))?.cuda()).max();
-    !supplies || settings().forces(Fix::WheelLibraries) || cuda_could_run(loader, cuda)
+    !supplies
+        || settings().forces(Fix::WheelLibraries)
+        || cuda_could_run(loader, cuda) && has_code(rescue, loader)
+}
+
+/// Says so if it has not.
+fn has_code(rescue: &Rescue, loader: &Loader) -> bool {
+    static SAID: AtomicBool = AtomicBool::new(false);
+    let users: BTreeSet<_> = rescue.troubles.iter().map(|trouble| &trouble.user).collect();
+    let mut misfits = users.into_iter().filter_map(|user| no_code::misfit_of(user, loader));
+    let Some(misfit) = misfits.find(|misfit| misfit.is_problem) else { return true };
+    if !SAID.swap(true, Relaxed) {
+        warn!(
+            "{}: pip's libraries are not loaded, as {}",
+            Fix::WheelLibraries.name(),
+            misfit.cause
+        );
+    }
+    false
 }
 
 /// Does nothing unless fixes that are on remove every trouble.

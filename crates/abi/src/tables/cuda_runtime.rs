@@ -75,6 +75,8 @@ macro_rules! cuda_runtime_table {
         SharePool cudaMemPoolSetAccess(pool: Opaque, grants: Opaque, count: usize);
         DestroyPool cudaMemPoolDestroy(pool: Opaque);
 
+        Describe cudaGetErrorString(error: c_int) -> Text;
+
         Helper cudaGetLastError();
         Helper cudaPeekAtLastError();
         Helper cudaStreamIsCapturing(stream: Stream, status: *mut c_int);

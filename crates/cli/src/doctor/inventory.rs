@@ -14,6 +14,8 @@ use super::python::Python;
 /// Where a library was found. A framework looks in these places in this order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Place {
+    /// Loaded by the program that is examined.
+    Program,
     /// In a wheel. The loader looks there only for a library whose RPATH says so.
     Wheel,
     /// In `LD_LIBRARY_PATH` or the loader's cache.
@@ -36,7 +38,7 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    pub fn take(python: Option<&Python>, root: &Path) -> Self {
+    pub fn take(loaded: Vec<PathBuf>, python: Option<&Python>, root: &Path) -> Self {
         let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
         let toolkit = |variable, usual: &str, lib| {
             env::var_os(variable).map_or(root.join(usual), PathBuf::from).join(lib)
@@ -47,6 +49,7 @@ impl Inventory {
         ]);
         let inside = |folders: Vec<PathBuf>| folders.iter().flat_map(|f| entries(f)).collect();
         let places: [(Vec<PathBuf>, Place); _] = [
+            (loaded, Place::Program),
             (inside(python.map(Python::library_folders).unwrap_or_default()), Place::Wheel),
             (inside(env::split_paths(&search_path).collect()), Place::SearchPath),
             (Loader::new(root).cached_files().collect(), Place::SearchPath),

@@ -9,14 +9,6 @@ use crate::survey::Survey;
 
 pub fn check(survey: &Survey, inventory: &Inventory, report: &mut Report) {
     duplicates(inventory, report);
-    if survey.machine.has(Vendor::Nvidia) && inventory.runtimes_of(Api::CudaDriver).next().is_none()
-    {
-        let cause =
-            "libcuda.so.1, which comes with NVIDIA's driver, is not installed or not mounted";
-        report
-            .problems
-            .push(Problem::new("no-driver-library", cause).paste("docker run --gpus all ..."));
-    }
     if survey.machine.has(Vendor::Amd) && inventory.runtimes_of(Api::Hip).next().is_none() {
         report
             .notes

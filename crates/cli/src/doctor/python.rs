@@ -64,6 +64,10 @@ impl Python {
         let mut python: Self = answer.ok_or_else(|| {
             format!("{} does not answer as Python does: it {}", path.display(), outcome.end)
         })?;
+        // It cannot find itself where there is no PATH.
+        if python.executable.is_empty() {
+            python.executable = path.display().to_string();
+        }
         let entries = python.folders.iter().flat_map(|folder| entries(folder));
         python.packages = entries.filter_map(|entry| Package::described_by(&entry)).collect();
         Ok(python)

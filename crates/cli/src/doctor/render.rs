@@ -3,8 +3,10 @@
 use std::io::{self, IsTerminal};
 
 use anstyle::{AnsiColor, Style};
+use gpushim_plan::join;
 
 use super::report::{Probe, Problem, Report, Runtime};
+use crate::devices::Table;
 use crate::probe::Trial;
 
 const HEADING: Style = Style::new().bold();
@@ -17,42 +19,34 @@ struct Page {
     has_colour: bool,
 }
 
-pub fn text(report: &Report) -> String {
+/// The verdict, the notes, and then the machine. `is_verbose` adds all that was looked at.
+pub fn text(report: &Report, is_verbose: bool) -> String {
     let allowed = anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never;
     let mut page = Page { text: String::new(), has_colour: io::stdout().is_terminal() && allowed };
-    if let Some(devices) = &report.devices {
-        page.heading("GPUs");
-        devices.text().lines().for_each(|line| page.line(1, line));
-    }
-    if let Some(python) = &report.python {
-        page.heading("Python");
-        page.line(1, &format!("{} at {}", python.version, python.executable));
-        for package in &python.packages {
-            page.line(1, &format!("{} {}", package.name, package.version));
-        }
-    }
-    page.heading("Runtimes");
-    if report.runtimes.is_empty() {
-        page.line(1, "None found.");
-    }
-    report.runtimes.iter().for_each(|runtime| page.runtime(runtime));
-    if !report.fixes_for_any_runtime.is_empty() {
-        page.line(
-            1,
-            &format!("Fixes for any runtime: {}", report.fixes_for_any_runtime.join(", ")),
-        );
-    }
-    report.probes.iter().for_each(|probe| page.probe(probe));
-    if !report.notes.is_empty() {
-        page.heading("Notes");
-        report.notes.iter().for_each(|note| page.line(1, &format!("{note}.")));
-    }
     page.heading("Problems");
     if report.problems.is_empty() {
         page.styled(1, GOOD, "None found.");
     }
     report.problems.iter().for_each(|problem| page.problem(problem));
+    if !report.notes.is_empty() {
+        page.heading("Notes");
+        report.notes.iter().for_each(|note| page.line(1, &format!("{}.", sentence(note))));
+    }
+    report.probes.iter().for_each(|probe| page.probe(probe));
+    if is_verbose {
+        page.details(report)
+    } else {
+        page.summary(report)
+    }
     page.text
+}
+
+/// A cause is worded to follow other words. Names of files and packages keep their case.
+fn sentence(cause: &str) -> String {
+    match ["the ", "this ", "a ", "even "].iter().any(|word| cause.starts_with(word)) {
+        true => cause[..1].to_uppercase() + &cause[1..],
+        false => cause.to_owned(),
+    }
 }
 
 impl Page {
@@ -73,6 +67,73 @@ impl Page {
             self.text.push('\n');
         }
         self.styled(0, HEADING, title);
+    }
+
+    fn summary(&mut self, report: &Report) {
+        self.heading("Summary");
+        report.devices.iter().flat_map(Table::summary).for_each(|line| self.line(1, &line));
+        self.driver(report);
+        if let Some(python) = &report.python {
+            let frameworks = python
+                .packages
+                .iter()
+                .filter(|one| !one.name.starts_with("nvidia-") && !one.name.starts_with("cuda-"));
+            let list = join(frameworks.map(|one| format!("{} {}", one.name, one.version)), ", ");
+            let with = if list.is_empty() { "no GPU framework" } else { &list };
+            self.line(
+                1,
+                &format!("Python {} at {}, with {with}", python.version, python.executable),
+            );
+        }
+        if let Some(program) = &report.program {
+            self.line(1, &format!("{}, with {} libraries", program.path, program.libraries.len()));
+        }
+        let mut runtimes: Vec<_> = report
+            .runtimes
+            .iter()
+            .filter_map(|one| Some(format!("{} {}", one.api, one.version.as_ref()?)))
+            .collect();
+        runtimes.dedup();
+        if !runtimes.is_empty() {
+            self.line(1, &runtimes.join(", "));
+        }
+    }
+
+    fn details(&mut self, report: &Report) {
+        if let Some(devices) = &report.devices {
+            self.heading("GPUs");
+            devices.text().lines().for_each(|line| self.line(1, line));
+            self.driver(report);
+        }
+        if let Some(python) = &report.python {
+            self.heading("Python");
+            self.line(1, &format!("{} at {}", python.version, python.executable));
+            for package in &python.packages {
+                self.line(1, &format!("{} {}", package.name, package.version));
+            }
+        }
+        if let Some(program) = &report.program {
+            self.heading(&program.path);
+            program.libraries.iter().for_each(|library| self.line(1, library));
+        }
+        self.heading("Runtimes");
+        if report.runtimes.is_empty() {
+            self.line(1, "None found.");
+        }
+        report.runtimes.iter().for_each(|runtime| self.runtime(runtime));
+        if !report.fixes_for_any_runtime.is_empty() {
+            self.line(
+                1,
+                &format!("Fixes for any runtime: {}", report.fixes_for_any_runtime.join(", ")),
+            );
+        }
+    }
+
+    fn driver(&mut self, report: &Report) {
+        report
+            .nvidia_driver
+            .iter()
+            .for_each(|release| self.line(1, &format!("NVIDIA's driver {release}")));
     }
 
     fn runtime(&mut self, Runtime { api, version, path, fixes }: &Runtime) {
@@ -101,7 +162,7 @@ impl Page {
 
     fn problem(&mut self, problem: &Problem) {
         let style = if problem.fixed_by.is_some() { HANDLED } else { BAD };
-        self.styled(1, style, &format!("* {}.", problem.cause));
+        self.styled(1, style, &format!("* {}.", sentence(&problem.cause)));
         match (problem.fixed_by, &problem.paste) {
             (Some(fix), _) => self.line(2, &format!("Fixed by {fix}: gpushim run -- PROGRAM")),
             (None, Some(line)) => self.line(2, &format!("To fix it: {line}")),

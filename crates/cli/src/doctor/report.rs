@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use gpushim_plan::Fix;
 use gpushim_plan::settings::{Mode, Settings};
+use gpushim_plan::triage::Diagnosis;
 use serde::Serialize;
 
 use super::inventory;
@@ -15,7 +16,10 @@ use crate::probe::Trial;
 pub struct Report {
     /// Absent if the machine cannot be read.
     pub devices: Option<Table>,
+    /// The release of NVIDIA's kernel module.
+    pub nvidia_driver: Option<String>,
     pub python: Option<Python>,
+    pub program: Option<ProgramFiles>,
     pub runtimes: Vec<Runtime>,
     pub fixes_for_any_runtime: Vec<&'static str>,
     pub probes: Vec<Probe>,
@@ -30,6 +34,12 @@ pub struct Runtime {
     pub path: String,
     /// Those whose match includes this release.
     pub fixes: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct ProgramFiles {
+    pub path: String,
+    pub libraries: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -50,12 +60,44 @@ pub struct Problem {
     pub paste: Option<String>,
 }
 
+/// The rules that nothing else can work without, from the bus up. Any other comes after these.
+const WORST_FIRST: &str = "gpus-unreadable no-driver wrong-driver no-compute-node container-lost-devices \
+                           device-withheld device-locked nvidia-uvm driver-mismatch no-driver-library \
+                           driver-library rocm-under-wsl driver-too-old wheels-clash";
+
 impl Report {
-    /// Several checks can come to the same finding.
+    /// Findings that have the same cure are one problem.
     pub fn add(&mut self, problem: Problem) {
-        if !self.problems.contains(&problem) {
-            self.problems.push(problem);
+        let is_kin = |other: &&mut Problem| {
+            (other.rule, other.fixed_by, &other.paste)
+                == (problem.rule, problem.fixed_by, &problem.paste)
+                && (problem.paste.is_some() || other.cause == problem.cause)
+        };
+        match self.problems.iter_mut().find(is_kin) {
+            Some(kin) if kin.cause.contains(&problem.cause) => {}
+            Some(kin) => kin.cause += &format!("; and {}", problem.cause),
+            None => self.problems.push(problem),
         }
+    }
+
+    /// As a problem or as a note.
+    pub fn take(&mut self, found: Diagnosis) {
+        match found.is_problem {
+            true => self
+                .add(Problem::new(found.rule, found.cause).paste(found.paste.unwrap_or_default())),
+            false => self.notes.push(found.cause),
+        }
+    }
+
+    /// Puts the worst problem first, and those that gpushim fixes last.
+    pub fn settle(&mut self) {
+        if self.problems.iter().any(|problem| problem.rule == "container-lost-devices") {
+            self.problems.retain(|problem| problem.rule != "device-withheld");
+        }
+        let rank = |problem: &Problem| WORST_FIRST.split(' ').position(|rule| rule == problem.rule);
+        self.problems.sort_by_key(|problem| {
+            (problem.fixed_by.is_some(), rank(problem).unwrap_or(usize::MAX))
+        });
     }
 }
 

@@ -1,7 +1,9 @@
 //! The folders that the loader searches.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Debian's, then those of Fedora and its kin. Each build of glibc has some of them.
@@ -29,7 +31,23 @@ pub fn search_list(list: &OsStr, origin: &Path) -> Vec<PathBuf> {
     entries.map(|entry| with_origin(entry, origin)).collect()
 }
 
-/// `$LIB` and `$PLATFORM` stay as they are: only the loader knows them.
+/// Those of `folders` that exist, each once.
+pub(super) fn existing(mut folders: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut seen = BTreeSet::new();
+    folders.retain(|folder| {
+        folder.join(".").metadata().is_ok_and(|about| seen.insert((about.dev(), about.ino())))
+    });
+    folders
+}
+
+/// Only the loader knows what `$LIB` and `$PLATFORM` stand for.
+pub(super) fn has_unknown_token(list: &[u8]) -> bool {
+    let starts_one = |rest: &[u8]| rest.starts_with(b"LIB") || rest.starts_with(b"PLATFORM");
+    list.split(|&byte| byte == b'$')
+        .skip(1)
+        .any(|rest| starts_one(rest.strip_prefix(b"{").unwrap_or(rest)))
+}
+
 pub(super) fn with_origin(mut rest: &[u8], origin: &Path) -> PathBuf {
     let ends_word =
         |after: &&[u8]| !after.first().is_some_and(|&c| c.is_ascii_alphanumeric() || c == b'_');

@@ -6,12 +6,15 @@ use std::path::{self, Path, PathBuf};
 
 use object::{LittleEndian as Le, elf};
 
-use super::folders::search_list;
+use super::folders::{existing, has_unknown_token, search_list};
 use super::reader::{Flaw, Reader};
 use super::symbols::Symbols;
 
-const MAX_NEEDED: usize = 512;
-const MAX_FOLDERS: usize = 512;
+/// For its soname and all its links together.
+const MAX_NAME_BYTES: usize = 8 << 10;
+/// TensorFlow lists 750, of which few exist.
+const MAX_LISTED_FOLDERS: usize = 2048;
+const MAX_FOLDERS: usize = 64;
 
 /// A shared library or a program. It keeps no file open.
 #[derive(Debug)]
@@ -23,11 +26,13 @@ pub struct Library {
     /// The libraries that it links.
     pub needed: Vec<String>,
     /// Searched before `LD_LIBRARY_PATH`, also for what it links. Empty if there is a RUNPATH.
+    /// Folders that do not exist are left out of both.
     pub rpath: Vec<PathBuf>,
     /// Searched after `LD_LIBRARY_PATH`, for itself alone.
     pub runpath: Option<Vec<PathBuf>>,
     /// Whether it needs an executable stack.
     pub wants_executable_stack: bool,
+    pub(super) has_unknown_folders: bool,
     pub(super) skips_system_folders: bool,
     pub(super) binds_now: bool,
     pub(super) identity: (u64, u64),
@@ -41,29 +46,35 @@ impl Library {
         let tags = reader.tags()?;
         let strings = tags.get(elf::DT_STRTAB).ok_or(Flaw::Damaged)?;
         let absolute = path::absolute(path).map_err(|_| Flaw::Absent)?;
-        let folders = |offset| {
-            let list = reader.string(strings, offset)?;
-            if list.split(|&byte| byte == b':').count() > MAX_FOLDERS {
-                return Err(Flaw::TooLarge);
-            }
-            Ok(search_list(OsStr::from_bytes(list), absolute.parent().unwrap_or(&absolute)))
-        };
-        let runpath = tags.get(elf::DT_RUNPATH).map(folders).transpose()?;
-        let rpath = tags.get(elf::DT_RPATH).filter(|_| runpath.is_none()).map(folders);
-        let name = |offset| match reader.text(strings, offset)? {
-            name if name.len() > libc::PATH_MAX as usize => Err(Flaw::Damaged),
-            name => Ok(name),
-        };
-        if tags.all(elf::DT_NEEDED).count() > MAX_NEEDED {
+        let (runpath, rpath) = (tags.get(elf::DT_RUNPATH), tags.get(elf::DT_RPATH));
+        let list = runpath.or(rpath).map(|offset| reader.string(strings, offset)).transpose()?;
+        let listed = list.unwrap_or_default();
+        if listed.split(|&byte| byte == b':').count() > MAX_LISTED_FOLDERS {
             return Err(Flaw::TooLarge);
         }
+        let folders = existing(search_list(
+            OsStr::from_bytes(listed),
+            absolute.parent().unwrap_or(&absolute),
+        ));
+        let mut room = MAX_NAME_BYTES;
+        let mut name = |offset| {
+            let name = reader.text(strings, offset)?;
+            room = room.checked_sub(name.len().max(16)).ok_or(Flaw::TooLarge)?;
+            Ok(name)
+        };
+        if folders.len() > MAX_FOLDERS {
+            return Err(Flaw::TooLarge);
+        }
+        let (rpath, runpath) =
+            if runpath.is_some() { (Vec::new(), Some(folders)) } else { (folders, None) };
         let has = |tag, flag: u64| tags.get(tag).is_some_and(|flags| flags & flag != 0);
         let stack = reader.segments(elf::PT_GNU_STACK).last();
         Ok(Self {
             path: path.to_owned(),
-            soname: tags.get(elf::DT_SONAME).map(name).transpose()?,
+            soname: tags.get(elf::DT_SONAME).map(&mut name).transpose()?,
             needed: tags.all(elf::DT_NEEDED).map(name).collect::<Result<_, _>>()?,
-            rpath: rpath.transpose()?.unwrap_or_default(),
+            rpath,
+            has_unknown_folders: has_unknown_token(listed),
             runpath,
             // On x86-64, to say nothing is to ask for one.
             wants_executable_stack: stack.map_or(cfg!(target_arch = "x86_64"), |stack| {

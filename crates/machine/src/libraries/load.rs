@@ -14,6 +14,8 @@ use super::symbols::{Import, Symbols};
 
 /// Real loads have a few hundred. Past this many, the rest are not followed.
 const MAX_LINKS: usize = 4096;
+/// Each costs a look into every folder.
+const MAX_ABSENT: usize = 64;
 
 /// When a missing function is noticed: at the load, or at its first call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +36,8 @@ pub enum Target {
     Flawed(PathBuf, Flaw),
     /// Nothing.
     Absent,
+    /// It cannot be told, or is past a limit.
+    Unknown,
 }
 
 /// One `DT_NEEDED` entry.
@@ -84,15 +88,23 @@ impl Load {
         if let Some(index) = self.modules.iter().position(|m| m.soname.as_deref() == Some(name)) {
             return Target::New(index);
         }
+        let is_absent = |link: &&Link| matches!(link.target, Target::Absent);
         let path = match name.contains('/') {
             true => path::absolute(&self.modules[user].path)
                 .ok()
                 .and_then(|own| Some(with_origin(name.as_bytes(), own.parent()?))),
+            false
+                if asker.is_uncertain
+                    || self.links.iter().filter(is_absent).count() >= MAX_ABSENT =>
+            {
+                return Target::Unknown;
+            }
             false => loader.find(name, asker),
         };
         let Some(path) = path else { return Target::Absent };
         match loader.read(&path) {
             Err(Flaw::Absent) => Target::Absent,
+            Err(Flaw::TooLarge) => Target::Unknown,
             Err(flaw) => Target::Flawed(path, flaw),
             Ok(library) => {
                 let same = self.modules.iter().position(|m| m.identity == library.identity);
@@ -116,7 +128,7 @@ impl Load {
         match &link.target {
             Target::New(index) => Some(&self.modules[*index].path),
             Target::Loaded(path) | Target::Flawed(path, _) => Some(path),
-            Target::Absent => None,
+            Target::Absent | Target::Unknown => None,
         }
     }
 
@@ -194,19 +206,25 @@ impl Load {
 }
 
 impl Loader {
-    /// Goes on as if `program` had started, with that value of `LD_LIBRARY_PATH`.
-    ///
-    /// # Errors
-    /// If the program cannot be read. The variable is taken even so.
-    pub fn start(&mut self, program: &Path, library_path: &OsStr) -> Result<Load, Flaw> {
+    /// Takes the search paths that `program` would start with, given that value of `LD_LIBRARY_PATH`.
+    /// Returns its file.
+    pub fn aim_at(&mut self, program: &Path, library_path: &OsStr) -> PathBuf {
         // A program's `$ORIGIN` comes from the kernel, which has resolved the links.
         let program = program.canonicalize().unwrap_or_else(|_| program.to_owned());
         let with_colons = library_path.as_bytes().iter().map(|&c| if c == b';' { b':' } else { c });
         let list: Vec<_> = with_colons.collect();
         self.library_path =
             search_list(OsStr::from_bytes(&list), program.parent().unwrap_or(&program));
-        let load = Load::of(&program, self)?;
-        self.program_rpath.clone_from(&load.modules[0].rpath);
+        self.program_rpath = self.read(&program).map(|own| own.rpath.clone()).unwrap_or_default();
+        program
+    }
+
+    /// The same, and goes on as if it had started.
+    ///
+    /// # Errors
+    /// If the program cannot be read.
+    pub fn start(&mut self, program: &Path, library_path: &OsStr) -> Result<Load, Flaw> {
+        let load = Load::of(&self.aim_at(program, library_path), self)?;
         load.commit(self);
         Ok(load)
     }

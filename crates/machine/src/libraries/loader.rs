@@ -41,6 +41,8 @@ pub struct Asker {
     before_library_path: Vec<PathBuf>,
     after_library_path: Vec<PathBuf>,
     skips_system_folders: bool,
+    /// Whether it also has folders that cannot be told.
+    pub(super) is_uncertain: bool,
 }
 
 impl Asker {
@@ -107,7 +109,9 @@ impl Loader {
         let chain: Vec<_> = chain.into_iter().collect();
         let runpath = chain.first().and_then(|module| module.runpath.clone());
         let rpaths = chain.iter().flat_map(|module| &module.rpath).chain(&self.program_rpath);
+        let searched = if runpath.is_some() { &chain[..1] } else { &chain };
         Asker {
+            is_uncertain: searched.iter().any(|module| module.has_unknown_folders),
             before_library_path: rpaths.filter(|_| runpath.is_none()).cloned().collect(),
             after_library_path: runpath.unwrap_or_default(),
             skips_system_folders: chain.first().is_some_and(|module| module.skips_system_folders),
@@ -117,7 +121,16 @@ impl Loader {
     /// The file at which the search for the bare `name` ends, whatever is loaded. It may be no
     /// library at all: the loader passes over only one for another processor.
     pub fn find(&self, name: &str, asker: &Asker) -> Option<PathBuf> {
-        let inside = |folder: &PathBuf| -> Vec<PathBuf> {
+        self.find_all(name, asker).next()
+    }
+
+    /// That file, and then each that the search would have come to without those before it.
+    pub fn find_all<'a>(
+        &'a self,
+        name: &'a str,
+        asker: &'a Asker,
+    ) -> impl Iterator<Item = PathBuf> {
+        let inside = move |folder: &PathBuf| -> Vec<PathBuf> {
             self.places_in(folder).iter().map(|place| place.join(name)).collect()
         };
         let own = [&asker.before_library_path, &self.library_path, &asker.after_library_path];
@@ -126,8 +139,8 @@ impl Loader {
         };
         let cached = std::iter::once_with(|| self.cached(name)).flatten();
         let last = cached.chain(self.system_folders.iter().flat_map(inside)).filter(is_allowed);
-        let mut candidates = own.into_iter().flatten().flat_map(inside).chain(last);
-        candidates.find(|path| !matches!(self.read(path), Err(Flaw::Absent | Flaw::OtherMachine)))
+        let candidates = own.into_iter().flatten().flat_map(inside).chain(last);
+        candidates.filter(|path| !matches!(self.read(path), Err(Flaw::Absent | Flaw::OtherMachine)))
     }
 
     /// `folder` after its variants for this processor, as far as they exist.

@@ -17,8 +17,8 @@ use crate::limits::MAX_LIBRARY_READ_BYTES;
 /// The least that a read counts for, so that endless small ones reach the limit too.
 const LEAST_READ: u64 = 128;
 const MAX_TAGS: u64 = 4096;
-/// Bazel's search paths and C++ names run to several kilobytes.
-const MAX_STRING: u64 = 1 << 16;
+/// Bazel's search paths and C++ names run to tens of kilobytes.
+const MAX_STRING: u64 = 1 << 18;
 
 const MACHINE: elf::Machine =
     if cfg!(target_arch = "aarch64") { elf::EM_AARCH64 } else { elf::EM_X86_64 };
@@ -122,7 +122,7 @@ impl Reader {
     }
 
     pub fn string(&self, table: u64, offset: u64) -> Result<&[u8], Flaw> {
-        for most in [LEAST_READ, 2048, MAX_STRING] {
+        for most in [LEAST_READ, 2048, 1 << 15, MAX_STRING] {
             let bytes = self.bytes(table.saturating_add(offset), most)?;
             if let Some(end) = bytes.iter().position(|&byte| byte == 0) {
                 return Ok(&bytes[..end]);

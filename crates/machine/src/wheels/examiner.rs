@@ -6,7 +6,9 @@ use super::installed::{WheelCopy, Wheels};
 use super::nvidia::Part;
 use super::trouble::{Fault, Trouble};
 use super::{cudnn, gpu_names};
-use crate::libraries::{Binding, Import, Library, Link, Load, Loader, Symbols, Target, file_name};
+use crate::libraries::{
+    Binding, Flaw, Import, Library, Link, Load, Loader, Symbols, Target, file_name,
+};
 
 pub(super) struct Examiner<'a> {
     pub loader: &'a Loader,
@@ -23,7 +25,8 @@ impl Examiner<'_> {
             load.links.iter().all(|link| matches!(link.target, Target::New(_) | Target::Loaded(_)));
         for (index, user) in load.modules.iter().enumerate() {
             let links: Vec<_> = load.links.iter().filter(|link| link.user == index).collect();
-            let undefined = self.undefined(load, index, &links);
+            // While a library is missing, any symbol may be in it.
+            let undefined = if is_whole { self.undefined(load, index, &links) } else { Vec::new() };
             let trouble =
                 |name: &str, fault| Trouble { user: user.path.clone(), name: name.into(), fault };
             for link in links {
@@ -34,11 +37,12 @@ impl Examiner<'_> {
                     Target::Flawed(file, flaw) => {
                         Some(Fault::Flawed { file: file.clone(), flaw: *flaw })
                     }
+                    Target::Unknown => Some(Fault::Unrelated),
                     _ => self.fault_of_linked(load, link, &undefined, cuda),
                 };
                 troubles.extend(fault.map(|fault| trouble(&link.name, fault)));
             }
-            let of_torch = undefined.into_iter().find(|import| is_whole && is_torchs(import));
+            let of_torch = undefined.into_iter().find(is_torchs);
             troubles
                 .extend(of_torch.map(|one| trouble("", Fault::OtherTorch { symbol: one.name })));
         }
@@ -79,7 +83,7 @@ impl Examiner<'_> {
     /// `user` opens `name`, and the loader finds `file`.
     pub fn fault_of_opened(&self, name: &str, user: &Path, file: &Path) -> Option<Fault> {
         if let Err(flaw) = self.loader.read(file) {
-            return Some(Fault::Flawed { file: file.to_owned(), flaw });
+            return (flaw != Flaw::TooLarge).then(|| Fault::Flawed { file: file.to_owned(), flaw });
         }
         let (part, own) = (Part::named(name)?, Part::named(file_name(user))?);
         if part.component.name() != "cudnn" || !own.goes_with(part) {

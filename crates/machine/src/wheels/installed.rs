@@ -56,7 +56,13 @@ impl Wheels {
 
     /// The first package that lists the library at `path`.
     pub fn owner(&self, path: &Path) -> Option<&Package> {
-        self.packages().iter().find(|package| package.owns(path))
+        // Each that is asked has its list read, and most are named after their folder.
+        let is_likely = |package: &&Package| path.iter().any(|part| part == package.name.as_str());
+        self.packages()
+            .iter()
+            .filter(is_likely)
+            .chain(self.packages())
+            .find(|package| package.owns(path))
     }
 
     /// The copies of the library called `name`. Those in the same site as `user` come first.

@@ -74,6 +74,15 @@ impl Package {
         self.requirements_of(name).any(|requirement| !requirement.is_optional)
     }
 
+    /// Whether installing it brings NVIDIA's libraries, or a package whose job is to find them.
+    pub fn needs_nvidias_wheels(&self) -> bool {
+        self.requirements().iter().any(|one| {
+            let is_library = one.name.starts_with("nvidia-") && !one.name.starts_with("nvidia-ml-");
+            !one.is_optional
+                && (is_library || ["cuda-toolkit", "cuda-pathfinder"].contains(&&*one.name))
+        })
+    }
+
     /// Its shared libraries. Without a whole list, also those in the folders named after it.
     pub fn libraries(&self) -> Vec<PathBuf> {
         let recorded = self.record().into_iter().flat_map(|record| record.libraries.keys());

@@ -50,6 +50,7 @@ impl<'a> Rescue<'a> {
                 self.troubles.extend(troubles);
                 self.see_to_stacks(&load);
                 load.commit(&mut self.loader);
+                self.open_for_later(&load, cuda);
                 return Some(load);
             };
             self.meet(trouble.clone());
@@ -131,6 +132,18 @@ impl<'a> Rescue<'a> {
             self.wheels.copies(file_name(copy), copy).into_iter().find(|own| own.path == copy);
         self.open(copy, known.and_then(|own| own.cuda));
         self.add_step(&library);
+    }
+
+    /// Later releases of ONNX Runtime's provider open cuDNN only when a model needs it. To load the
+    /// provider without it would turn a fallback to the CPU into a failure.
+    fn open_for_later(&mut self, load: &Load, cuda: Option<u32>) {
+        let module = &load.modules[0];
+        if module.file_name() == "libonnxruntime_providers_cuda.so"
+            && !module.needed.iter().any(|name| name.starts_with("libcudnn"))
+        {
+            let cuda = module.needed.iter().find_map(|name| Part::named(name)?.cuda()).or(cuda);
+            self.open_by_name("libcudnn.so.9", &module.path, &load.asker(0, &self.loader), cuda);
+        }
     }
 
     /// A copy has another `$ORIGIN`, so all that such a module needs is loaded before it.

@@ -39,7 +39,7 @@ pub enum Fault {
     ExecutableStack,
     /// The user needs this symbol or library, which the PyTorch here does not have.
     OtherTorch { symbol: String },
-    /// What is missing is no GPU library.
+    /// What is missing is no GPU library, or cannot be told.
     Unrelated,
 }
 

@@ -21,3 +21,14 @@ pub struct Gpu {
     /// Why this process cannot use it.
     pub barred: Option<Hidden>,
 }
+
+impl Gpu {
+    /// Its compute capability without the point, if NVML has told.
+    pub fn capability(&self) -> Option<u32> {
+        if let Some(Architecture::Sm(capability)) = self.architecture {
+            Some(capability)
+        } else {
+            None
+        }
+    }
+}

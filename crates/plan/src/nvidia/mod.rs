@@ -3,6 +3,7 @@
 //! Unlike the AMD model, this one has not been checked against the vendor's binary. It follows
 //! NVIDIA's programming guide, and PyTorch's imitation of the driver where the guide is silent.
 
+pub mod code;
 mod gpu;
 mod mask;
 
@@ -10,6 +11,9 @@ pub use self::gpu::Gpu;
 use crate::devices::{
     CUDA_MASK, CUDA_ORDER, Certainty, Device, Hidden, Listing, PCI_ORDER, Variables, Vendor,
 };
+
+/// Why NVML fails when its release is not the module's.
+pub const NVML_MISMATCH: &str = "it does not match the kernel's driver; reboot";
 
 /// Whether CUDA's mask, however it is spelt, goes by UUIDs that `gpus` have not told.
 pub(crate) fn mask_is_opaque(gpus: &[Gpu], variables: &Variables) -> bool {

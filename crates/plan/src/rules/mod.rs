@@ -44,6 +44,7 @@ rules! {
     WheelLibraries => wheel_libraries,
     WheelShadowed => wheel_shadowed,
     ExecutableStack => executable_stack,
+    DriverLibrary => driver_library,
     MaskSpelling => mask_spelling,
     MaskStacked => mask_stacked,
     GfxOverrideSpelling => gfx_override_spelling,

@@ -82,6 +82,7 @@ static void refuse_forked_children() {
 API_BEFORE_INIT(cuInit, , 2000, unsigned flags) {
     require(flags == 0);
     require(!machine().forked, CUDA_ERROR_NOT_INITIALIZED);
+    require(!settings().start_error, CUresult(settings().start_error));
     if (machine().initialised)
         return;
     for (const Card &card : visible_cards())

@@ -21,6 +21,7 @@ struct Settings {
     long fail_at = std::stol(text("SIM_CUDA_FAIL_AT", "0"));
     double fail_rate = std::stod(text("SIM_CUDA_FAIL_RATE", "0"));
     unsigned fail_seed = std::stoul(text("SIM_CUDA_FAIL_SEED", "0"));
+    int start_error = std::stoi(text("SIM_CUDA_INIT_ERROR", "0"));
     int fail_with = std::stoi(text("SIM_CUDA_FAIL_WITH", "999"));
 };
 

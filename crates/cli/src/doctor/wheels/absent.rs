@@ -7,7 +7,8 @@ use gpushim_plan::join;
 use super::environment::Environment;
 use super::installer::{Pip, conda_install};
 use super::loading::Examined;
-use super::{shell, versions};
+use super::versions;
+use crate::doctor::shell;
 
 /// What it takes to get one library.
 enum Way<'a> {
@@ -43,7 +44,7 @@ pub fn cure(environment: &Environment, user: &Examined, troubles: &[&Trouble]) -
     if (!is_possible || !aside.is_empty())
         && let Some(wanted) = another_release(environment, user)
     {
-        return Some(pip.install("--upgrade", &[wanted]));
+        return Some(pip.install("", &[wanted]));
     }
     let mut commands = Vec::new();
     commands.extend((!again.is_empty()).then(|| pip.reinstall(&again)));

@@ -35,7 +35,7 @@ pub fn check(environment: &Environment, report: &mut Report) -> Option<()> {
             );
             Pip::for_package(environment, package)
                 .zip(wanted)
-                .map(|(pip, wanted)| pip.install("--upgrade --no-deps", &[wanted]))
+                .map(|(pip, wanted)| pip.install("--no-deps", &[wanted]))
         }
     };
     let chooser = if by_variable().is_some() {

@@ -6,7 +6,7 @@ use gpushim_plan::devices::Vendor;
 
 use super::environment::Environment;
 use super::frameworks::Framework;
-use super::installer::{Pip, conda_install, pin};
+use super::installer::{Pip, pin};
 use super::loading::Examined;
 use super::versions;
 use crate::doctor::report::{Problem, Report};
@@ -33,8 +33,10 @@ pub fn check(environment: &Environment, packages: &[Examined], report: &mut Repo
             .vendors()
             .filter(|&vendor| is_torch || environment.computes_on(vendor));
         let Some(vendor) = wanted.last() else { continue };
-        // conda keeps a package's libraries in others, and JAX's plugin speaks for jaxlib.
-        if one.package.libraries().is_empty() && !is_torch
+        // conda and editable installs keep a package's libraries elsewhere, and JAX's plugin speaks
+        // for jaxlib.
+        if one.package.libraries().is_empty()
+            && !(is_torch && has_library(environment, "libtorch_cpu.so"))
             || family().any(|other| serves(other) || other.vendors.len() > one.vendors.len())
             || is_torch && has_conda_torch_for(environment, vendor)
         {
@@ -57,7 +59,12 @@ pub fn check(environment: &Environment, packages: &[Examined], report: &mut Repo
         }
         let paste = replacement(environment, one.package, framework, vendor);
         if is_torch && paste.is_none() {
-            cause += "; pytorch.org has the line that installs one that is";
+            cause += match one.package.installer().as_str() {
+                "conda" if vendor == Vendor::Nvidia => {
+                    "; conda-forge's pytorch-gpu is, in place of pytorch-cpu"
+                }
+                _ => "; pytorch.org has the line that installs one that is",
+            };
         }
         report.add(Problem::new(rule, cause).paste(paste.unwrap_or_default()));
     }
@@ -66,6 +73,10 @@ pub fn check(environment: &Environment, packages: &[Examined], report: &mut Repo
 /// conda puts PyTorch's libraries in the environment's `lib`.
 fn has_conda_torch_for(environment: &Environment, vendor: Vendor) -> bool {
     let library = if vendor == Vendor::Amd { "libtorch_hip.so" } else { "libtorch_cuda.so" };
+    has_library(environment, library)
+}
+
+fn has_library(environment: &Environment, library: &str) -> bool {
     environment.inventory.find(|name| name == library).next().is_some()
 }
 
@@ -76,16 +87,12 @@ fn replacement(
     framework: Framework,
     vendor: Vendor,
 ) -> Option<String> {
-    let Some(pip) = Pip::for_package(environment, package) else {
-        let is_known = (framework, vendor) == (Framework::Torch, Vendor::Nvidia);
-        return conda_install(environment, package, &["pytorch-gpu".to_owned()])
-            .filter(|_| is_known);
-    };
+    let pip = Pip::for_package(environment, package)?;
     let (cuda, version) = (environment.cuda().unwrap_or(12), &package.version);
-    let install = |wanted: String| {
-        pip.install("", &[vec![wanted], versions::pins_to_keep(environment, &[package])].concat())
-    };
-    let replace = |wanted| format!("{} && {}", pip.uninstall(&[package]), install(wanted));
+    let with_pins =
+        |wanted| [vec![wanted], versions::pins_to_keep(environment, &[package])].concat();
+    let install = |wanted| pip.install("", &with_pins(wanted));
+    let replace = |wanted| pip.replace(package, "", &with_pins(wanted));
     match (framework, vendor) {
         (Framework::LlamaCpp, _) => {
             let switch = if vendor == Vendor::Amd { "HIP" } else { "CUDA" };
@@ -99,6 +106,8 @@ fn replacement(
         (Framework::Torch, _) => {
             // The default build has no tag, and only `===` tells it from one that has.
             let tag = version.split_once('+').filter(|_| cfg!(target_arch = "x86_64"))?.1;
+            // Any other tag is that of someone's own build.
+            ["cpu", "rocm", "xpu"].iter().find(|start| tag.starts_with(*start))?;
             let untagged = |other: &Package| {
                 let (release, own) = other.version.split_once('+')?;
                 (own == tag && other.name.starts_with("torch"))

@@ -5,7 +5,7 @@ use gpushim_machine::wheels::{Clash, Package, clashes, is_gpu_library};
 
 use super::environment::Environment;
 use super::frameworks::Framework;
-use super::installer::Pip;
+use super::installer::{AGAIN, Pip, pin};
 use crate::doctor::report::{Problem, Report};
 
 pub fn check(environment: &Environment, report: &mut Report) {
@@ -15,8 +15,8 @@ pub fn check(environment: &Environment, report: &mut Report) {
             (loser, kept) = (kept, loser);
         }
         // Uninstalling either deletes the files that they share.
-        let paste = Pip::for_package(environment, kept)
-            .map(|pip| format!("{} && {}", pip.uninstall(&[loser]), pip.reinstall(&[kept])));
+        let paste =
+            Pip::for_package(environment, kept).map(|pip| pip.replace(loser, AGAIN, &[pin(kept)]));
         let has_no_gpu = environment.survey.vendors().next().is_none();
         if has_no_gpu || clash.winner.is_some_and(|winner| winner.name == kept.name) {
             report.notes.push(format!(

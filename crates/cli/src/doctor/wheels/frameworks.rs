@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use gpushim_machine::libraries::{Library, Symbols};
 use gpushim_machine::plain_file::text_start;
 use gpushim_machine::wheels::{Component, Package, Part};
-use gpushim_plan::Version;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Framework {
@@ -63,17 +62,18 @@ impl Framework {
                     let value = text.split_once(key)?.1.split('\'').nth(2)?;
                     value.split('.').next()?.parse().ok()
                 };
-                let (cuda, cudnn) = (major("'cuda_version")?, major("'cudnn_version")?);
+                // Later releases say only that they are built for CUDA, and leave the rest to pip.
+                let is_for_cuda = text.contains("'is_cuda_build', True")
+                    || text.contains("'is_cuda_build': True");
+                let cuda = major("'cuda_version").or(package.cuda().filter(|_| is_for_cuda))?;
+                let cudnn = major("'cudnn_version").unwrap_or_else(|| required_cudnn(package));
                 let stems = "cudart cublas cublasLt cufft cusolver cusparse";
                 let names = sonames(stems, cuda, cudnn);
                 Some(Opens { module: module("libtensorflow_framework")?, cuda, names })
             }
             Self::Jax => {
                 let cuda = package.cuda().filter(|&cuda| cuda >= 12)?;
-                let of_cudnn =
-                    package.requirements().iter().filter(|one| one.name.contains("cudnn"));
-                let cudnn =
-                    of_cudnn.filter_map(|one| one.lowest()).min().map_or(9, |v: Version| v.major);
+                let cudnn = required_cudnn(package);
                 let names = sonames("cudart cublas cupti cusparse cusolver cufft", cuda, cudnn);
                 Some(Opens { module: module("_versions")?, cuda, names })
             }
@@ -96,6 +96,11 @@ impl Framework {
     pub fn releases_with_plain_stack(self) -> Option<&'static str> {
         (self == Self::CTranslate2).then_some(">=4.6")
     }
+}
+
+fn required_cudnn(package: &Package) -> u32 {
+    let of_cudnn = package.requirements().iter().filter(|one| one.name.contains("cudnn"));
+    of_cudnn.filter_map(|one| one.lowest()).min().map_or(9, |lowest| lowest.major)
 }
 
 fn sonames(stems: &str, cuda: u32, cudnn: u32) -> Vec<String> {

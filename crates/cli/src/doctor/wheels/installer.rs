@@ -1,14 +1,17 @@
 //! Commands for whatever installs packages in this environment.
 
-use std::env;
 use std::path::Path;
+use std::{env, slice};
 
 use gpushim_machine::plain_file::text_start;
 use gpushim_machine::wheels::Package;
 use gpushim_plan::join;
 
 use super::environment::Environment;
-use super::shell;
+use crate::doctor::shell;
+
+/// The flags for the same release once more, with no change to any other package.
+pub const AGAIN: &str = "--force-reinstall --no-deps";
 
 /// pip, or uv's imitation of it.
 pub struct Pip {
@@ -37,22 +40,23 @@ impl Pip {
     }
 
     /// `flags` are ours. `requirements` may come from anyone's files.
+    ///
+    /// Never `--upgrade`, with which uv would upgrade their dependencies too.
     pub fn install(&self, flags: &str, requirements: &[String]) -> String {
         let space = if flags.is_empty() { "" } else { " " };
         format!("{}{space}{flags} {}", self.install, words(requirements))
     }
 
-    pub fn uninstall(&self, packages: &[&Package]) -> String {
-        let names: Vec<_> = packages.iter().map(|package| package.name.clone()).collect();
-        format!("{} {}", self.uninstall, words(&names))
+    /// Removes `old` only once it is known that what is to replace it can be had.
+    pub fn replace(&self, old: &Package, flags: &str, requirements: &[String]) -> String {
+        let trial = self.install(format!("--dry-run --quiet {flags}").trim_end(), requirements);
+        let (name, install) =
+            (words(slice::from_ref(&old.name)), self.install(flags, requirements));
+        format!("{trial} && {} {name} && {install}", self.uninstall)
     }
 
-    /// The same release again, and no change to any other package.
     pub fn reinstall(&self, packages: &[&Package]) -> String {
-        self.install(
-            "--force-reinstall --no-deps",
-            &packages.iter().map(|one| pin(one)).collect::<Vec<_>>(),
-        )
+        self.install(AGAIN, &packages.iter().map(|one| pin(one)).collect::<Vec<_>>())
     }
 }
 

@@ -1,17 +1,18 @@
 //! Loads each package's modules in the model of the loader, as importing and using it would.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::rc::Rc;
 
-use gpushim_machine::libraries::{Binding, Flaw, Library, Loader, file_name};
+use gpushim_machine::libraries::{Binding, Flaw, Library, Load, Loader, Target, file_name};
 use gpushim_machine::wheels::{
-    Fault, Package, Rescue, Trouble, is_gpu_library, is_torchs, vendor_of,
+    Fault, Package, Part, Rescue, Trouble, is_gpu_library, is_torchs, vendor_of,
 };
 use gpushim_plan::devices::Vendor;
 
-use super::bitsandbytes;
 use super::environment::Environment;
 use super::frameworks::Framework;
+use super::{bitsandbytes, versions};
 
 /// A package that has to do with GPUs.
 pub struct Examined<'a> {
@@ -19,6 +20,10 @@ pub struct Examined<'a> {
     pub framework: Option<Framework>,
     /// Whose GPUs it was built for.
     pub vendors: Vec<Vendor>,
+    /// The major version of CUDA that it uses.
+    pub cuda: Option<u32>,
+    /// Those of its libraries that it would load.
+    pub files: Vec<PathBuf>,
     pub extends_torch: bool,
     pub troubles: Vec<Trouble>,
     /// Whether they stop it from working. A package may ship several builds of a module, and choose.
@@ -102,6 +107,7 @@ fn examine<'a>(
     let (mut tried, mut failed) = (0, 0);
     for root in roots(environment, libraries, &linked) {
         let (before, known) = (rescue.loader.clone(), rescue.troubles.len());
+        open_own_first(&mut rescue, root, libraries, cuda);
         let Some(load) = rescue.open(&root.path, cuda) else { continue };
         load.links.iter().for_each(|link| rescue.start_cudnn(&link.name, Some(&load), cuda));
         let own = &rescue.troubles[known..];
@@ -129,9 +135,45 @@ fn examine<'a>(
         names.filter_map(vendor_of).chain(opens.map(|_| Vendor::Nvidia)).collect();
     vendors.extend(vendor_in_title(package));
     let vendors = Vendor::ALL.into_iter().filter(|vendor| vendors.contains(vendor)).collect();
-    let is_broken = framework.is_some() || failed == tried;
+    // torchao checks PyTorch's version, and does without its modules if that is another.
+    let is_broken =
+        (framework.is_some() || failed == tried || is_pinned_to_other_torch(environment, package))
+            && package.name != "torchao";
+    let used = libraries.iter().filter(|one| {
+        Part::named(one.file_name()).is_none()
+            && !bitsandbytes::passes_over(environment, one.file_name())
+    });
+    let mut linked_cudas =
+        used.clone().flat_map(|one| &one.needed).filter_map(|name| Part::named(name)?.cuda());
+    let cuda =
+        cuda.or(linked_cudas.next().filter(|&first| linked_cudas.all(|other| other == first)));
+    let files = used.map(|one| one.path.clone()).collect();
     let Rescue { loader, troubles, .. } = rescue;
-    (Examined { package, framework, vendors, extends_torch, troubles, is_broken }, loader)
+    (
+        Examined { package, framework, vendors, cuda, files, extends_torch, troubles, is_broken },
+        loader,
+    )
+}
+
+/// A module may link another of its package and have no path to it: torchaudio loads that one first.
+fn open_own_first(rescue: &mut Rescue, root: &Library, libraries: &[&Library], cuda: Option<u32>) {
+    let Ok(load) = Load::of(&root.path, &rescue.loader) else { return };
+    for link in load.links.iter().filter(|link| matches!(link.target, Target::Absent)) {
+        let own = libraries.iter().find(|own| own.soname.as_ref() == Some(&link.name));
+        if let Some(own) = own.filter(|_| rescue.loader.loaded(&link.name).is_none()) {
+            rescue.open(&own.path, cuda);
+        }
+    }
+}
+
+fn is_pinned_to_other_torch(environment: &Environment, package: &Package) -> bool {
+    let mut pins = package
+        .requirements_of("torch")
+        .filter(|one| !one.is_optional && one.specifiers.starts_with("=="));
+    environment
+        .wheels
+        .package("torch")
+        .is_some_and(|torch| pins.any(|pin| !versions::allows(pin, torch)))
 }
 
 /// The modules that no other one of the package links, in the order in which it would load them.

@@ -8,18 +8,27 @@ mod environment;
 mod frameworks;
 mod installer;
 mod loading;
-mod shell;
 mod tools;
 mod troubles;
 mod versions;
 
+use gpushim_plan::devices::Vendor;
+use gpushim_plan::triage::Diagnosis;
+
 use self::environment::Environment;
+use super::driver_checks::Driver;
 use super::inventory::Inventory;
 use super::python::Python;
 use super::report::Report;
 use crate::survey::Survey;
 
-pub fn check(survey: &Survey, inventory: &Inventory, python: &Python, report: &mut Report) {
+pub fn check(
+    survey: &Survey,
+    inventory: &Inventory,
+    driver: &Driver,
+    python: &Python,
+    report: &mut Report,
+) {
     let environment = Environment::new(survey, inventory, python);
     let packages = loading::examine_all(&environment, &mut report.notes);
     clashes::check(&environment, report);
@@ -27,6 +36,17 @@ pub fn check(survey: &Survey, inventory: &Inventory, python: &Python, report: &m
     bitsandbytes::check(&environment, report);
     for package in &packages {
         troubles::check(&environment, package, report);
+        let (title, cuda) = (package.package.title(), package.cuda);
+        let misfit = package
+            .vendors
+            .contains(&Vendor::Nvidia)
+            .then(|| driver.check_build(&title, cuda, &package.files));
+        // An unlisted package may have a kernel for one GPU, and a way round it for the others.
+        let is_sure = |found: &Diagnosis| found.is_problem && package.framework.is_some();
+        misfit
+            .flatten()
+            .into_iter()
+            .for_each(|found| report.take(Diagnosis { is_problem: is_sure(&found), ..found }));
     }
     report.notes.extend(tools::missing(&environment, &packages));
 }

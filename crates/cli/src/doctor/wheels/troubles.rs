@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use gpushim_machine::libraries::file_name;
-use gpushim_machine::wheels::{Fault, Part, Trouble, is_gpu_library, vendor_of};
+use gpushim_machine::wheels::{Fault, Part, Trouble, clashes, is_gpu_library, vendor_of};
 use gpushim_plan::{Fix, join};
 
 use super::environment::Environment;
 use super::frameworks::Framework;
 use super::installer::{Pip, pin};
 use super::loading::Examined;
-use super::{absent, shell, versions};
+use super::{absent, versions};
 use crate::doctor::inventory::Place;
 use crate::doctor::report::{Problem, Report};
+use crate::doctor::shell;
 
 pub fn check(environment: &Environment, user: &Examined, report: &mut Report) {
     // PyTorch links its GPU libraries as it is imported. The others go without, and use the CPU.
@@ -21,7 +22,16 @@ pub fn check(environment: &Environment, user: &Examined, report: &mut Report) {
         let vendor = vendor_of(&trouble.name).filter(|_| user.framework != Some(Framework::Torch));
         vendor.is_none_or(|vendor| environment.survey.machine.has(vendor))
     };
-    let troubles: Vec<_> = user.troubles.iter().filter(matters).collect();
+    // The cure of a clash puts such a file right, and any other would undo it.
+    let is_overwritten = |trouble: &&Trouble| match &trouble.fault {
+        Fault::TooOld { file, .. } => clashes(&environment.wheels)
+            .iter()
+            .flat_map(|clash| clash.packages)
+            .any(|one| one.owns(file)),
+        _ => false,
+    };
+    let troubles: Vec<_> =
+        user.troubles.iter().filter(matters).filter(|one| !is_overwritten(one)).collect();
     let such_as = |is_it: fn(&Fault) -> bool| -> Vec<_> {
         troubles.iter().copied().filter(|trouble| is_it(&trouble.fault)).collect()
     };
@@ -103,7 +113,7 @@ fn not_installed(
 fn not_found(environment: &Environment, user: &Examined, troubles: &[&Trouble]) -> Option<Problem> {
     // A package that installs NVIDIA's wheels knows where they are, and loads them itself.
     if troubles.is_empty()
-        || versions::needs_nvidias_wheels(user.package)
+        || user.package.needs_nvidias_wheels()
         || user.framework == Some(Framework::Jax)
     {
         return None;
@@ -166,12 +176,7 @@ fn newer(
         [Some(part.specifier(cuda)), not_this].into_iter().flatten().filter(|one| !one.is_empty()),
         ",",
     );
-    Some(
-        pip.install(
-            "--upgrade",
-            &[versions::for_user(environment, user.package, &name, &releases)?],
-        ),
-    )
+    Some(pip.install("", &[versions::for_user(environment, user.package, &name, &releases)?]))
 }
 
 fn executable_stack(
@@ -184,7 +189,7 @@ fn executable_stack(
     let releases = user.framework.and_then(Framework::releases_with_plain_stack);
     let wanted = releases
         .and_then(|releases| versions::another_release(environment, user.package, releases));
-    let upgrade = pip.zip(wanted).map(|(pip, wanted)| pip.install("--upgrade", &[wanted]));
+    let upgrade = pip.zip(wanted).map(|(pip, wanted)| pip.install("", &[wanted]));
     let setting = format!("export GPUSHIM_FIXES=\"${{GPUSHIM_FIXES:+$GPUSHIM_FIXES,}}+{name}\"");
     Problem::new(name, format!("{cause}. Under gpushim, GPUSHIM_FIXES=+{name} loads it even so"))
         .paste(upgrade.unwrap_or(setting))

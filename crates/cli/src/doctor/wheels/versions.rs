@@ -45,20 +45,11 @@ pub fn for_user(
 /// unless it is named. With these, it keeps their libraries or else changes nothing.
 pub fn pins_to_keep(environment: &Environment, changing: &[&Package]) -> Vec<String> {
     let is_kept = |package: &&Package| {
-        needs_nvidias_wheels(package)
+        package.needs_nvidias_wheels()
             && !package.name.starts_with("nvidia-")
             && !changing.iter().any(|own| own.name == package.name)
     };
     environment.wheels.packages().iter().filter(is_kept).map(pin).collect()
-}
-
-/// Whether installing it brings NVIDIA's libraries, or a package whose job is to find them.
-pub fn needs_nvidias_wheels(package: &Package) -> bool {
-    package.requirements().iter().any(|one| {
-        let is_library = one.name.starts_with("nvidia-") && !one.name.starts_with("nvidia-ml-");
-        !one.is_optional
-            && (is_library || ["cuda-toolkit", "cuda-pathfinder"].contains(&&*one.name))
-    })
 }
 
 fn limits<'a>(

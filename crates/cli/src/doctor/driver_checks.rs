@@ -1,0 +1,102 @@
+//! The triage of drivers, and whether a build suits the driver and the NVIDIA GPUs.
+
+use std::env;
+use std::path::PathBuf;
+
+use gpushim_abi::Api;
+use gpushim_machine::driver;
+use gpushim_machine::gpu_code::nvidia::{SAMPLE, code_in};
+use gpushim_machine::libraries::{Asker, Loader};
+use gpushim_plan::Fix;
+use gpushim_plan::amd::ASSUMED_HIP;
+use gpushim_plan::devices::Vendor;
+use gpushim_plan::nvidia::code::Code;
+use gpushim_plan::triage::{self, Diagnosis, DriverLibrary, Host, Libcuda};
+
+use super::inventory::Inventory;
+use super::report::{Problem, Report};
+use super::shell;
+use crate::driver_library::{SEARCH_PATH, without_folder};
+use crate::survey::Survey;
+
+pub struct Driver<'a> {
+    survey: &'a Survey,
+    pub host: Host,
+    libcuda: Libcuda,
+    loader: Loader,
+}
+
+impl<'a> Driver<'a> {
+    /// `asker` is the module that links `libcuda`, if one is known to.
+    pub fn new(survey: &'a Survey, asker: &Asker) -> Self {
+        let sysroot = survey.settings.sysroot.path();
+        let (host, mut loader) = (driver::host(sysroot, &survey.machine.amd), Loader::new(sysroot));
+        loader.aim_at("/".as_ref(), &env::var_os(SEARCH_PATH).unwrap_or_default());
+        let libcuda = driver::libcuda("libcuda.so.1", &loader, asker, &host);
+        Self { survey, host, libcuda, loader }
+    }
+
+    pub fn check(&self, inventory: &Inventory, report: &mut Report) {
+        let hip = inventory.runtimes_of(Api::Hip).next();
+        let rocr =
+            hip.map(|hip| driver::rocr(&hip.path, hip.release.version, &self.loader, &self.host));
+        for vendor in Vendor::ALL {
+            for found in triage::diagnose(
+                vendor,
+                &self.host,
+                &self.survey.machine,
+                &self.libcuda,
+                rocr.as_ref(),
+            ) {
+                match self.libcuda.own.is_some() && found.rule == Fix::DriverLibrary.name() {
+                    true => report.add(self.with_its_cure(found)),
+                    false => report.take(found),
+                }
+            }
+        }
+        let counts =
+            Vendor::ALL.map(|vendor| self.survey.listing_with_us(vendor, ASSUMED_HIP).count());
+        report
+            .notes
+            .extend(triage::small_shared_memory(&self.host, counts.into_iter().max().unwrap_or(0)));
+    }
+
+    /// `libraries` are those of `subject`, which uses that major version of CUDA if it is known.
+    pub fn check_build(
+        &self,
+        subject: &str,
+        cuda: Option<u32>,
+        libraries: &[PathBuf],
+    ) -> Option<Diagnosis> {
+        let (machine, library) = (&self.survey.machine, self.library_in_use());
+        if !machine.has(Vendor::Nvidia) {
+            return None;
+        }
+        let mut code = Code::default();
+        libraries.iter().for_each(|file| code.add(code_in(file, SAMPLE)));
+        let variables = self.survey.plan(ASSUMED_HIP).variables;
+        // Another build cures both, so one problem will do.
+        let too_old = || triage::driver_too_old(subject, cuda?, library.as_ref()?, machine);
+        too_old().or_else(|| {
+            triage::code_misfit(subject, &code, machine, &variables, library.as_ref()?.branch())
+        })
+    }
+
+    /// The one that a program ends up with, once `driver-library` or the user has seen to it.
+    fn library_in_use(&self) -> Option<DriverLibrary> {
+        let first = self.libcuda.first.clone()?;
+        let is_wrong = triage::wrong_libcuda(&self.host, &self.survey.machine, &first).is_some();
+        Some(self.libcuda.own.as_deref().filter(|_| is_wrong).map_or(first, driver::classify))
+    }
+
+    fn with_its_cure(&self, found: Diagnosis) -> Problem {
+        let list = env::var_os(SEARCH_PATH).unwrap_or_default();
+        let shorter =
+            self.libcuda.first.as_ref().and_then(|first| without_folder(&list, &first.path));
+        let paste = shorter
+            .map(|list| format!("export {SEARCH_PATH}={}", shell::word(&list.to_string_lossy())));
+        Problem::new(found.rule, found.cause)
+            .paste(paste.unwrap_or_default())
+            .fixed_by(Some(Fix::DriverLibrary), &self.survey.settings)
+    }
+}

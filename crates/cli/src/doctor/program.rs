@@ -1,0 +1,142 @@
+//! A native program, and the libraries that it would load. It is not run.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use gpushim_machine::libraries::{Asker, Binding, Load, Loader, file_name};
+use gpushim_machine::plain_file::entries;
+use gpushim_machine::wheels::{Fault, Part, Rescue, Trouble, Wheels, vendor_of};
+use gpushim_plan::join;
+
+use super::inventory::{Inventory, Place};
+use super::report::{Problem, Report};
+use super::shell;
+use crate::driver_library::{SEARCH_PATH, find_program};
+use crate::survey::Survey;
+
+pub struct Program {
+    pub path: PathBuf,
+    /// Its own file, what it links, and its back ends.
+    pub files: Vec<PathBuf>,
+    /// Where it looks for `libcuda`.
+    pub driver_asker: Asker,
+    /// The major version of CUDA that it links.
+    pub cuda: Option<u32>,
+    /// Each with whether it is a back end's, which the program can start without.
+    troubles: Vec<(Trouble, bool)>,
+}
+
+impl Program {
+    pub fn read(name: &Path) -> Result<Self, String> {
+        let found =
+            find_program(name.as_os_str()).filter(|file| file.exists()).unwrap_or(name.into());
+        let path = found.canonicalize().map_err(|error| format!("{}: {error}", name.display()))?;
+        let mut loader = Loader::new("/".as_ref());
+        loader.aim_at(&path, &env::var_os(SEARCH_PATH).unwrap_or_default());
+        let load = Load::of(&path, &loader).map_err(|flaw| {
+            format!("{} {flaw}. --program takes a program that is linked dynamically; for a script, give its interpreter to --python", path.display())
+        })?;
+
+        let wheels = Wheels::new(Vec::new());
+        let mut rescue = Rescue::new(loader, &wheels, Binding::Lazy);
+        rescue.open(&path, None);
+        let own_troubles = rescue.troubles.len();
+        let back_ends = back_ends(&load).into_iter().filter_map(|file| rescue.open(&file, None));
+        let loads: Vec<_> = back_ends.collect();
+        let links = || {
+            [&load]
+                .into_iter()
+                .chain(&loads)
+                .flat_map(|load| load.links.iter().map(move |link| (load, link)))
+        };
+
+        let of_driver = links().find(|(_, link)| link.name == "libcuda.so.1");
+        let modules = [&load].into_iter().chain(&loads).flat_map(|load| &load.modules);
+        Ok(Self {
+            files: modules.map(|module| module.path.clone()).collect(),
+            driver_asker: of_driver
+                .map(|(load, link)| load.asker(link.user, &rescue.loader))
+                .unwrap_or_default(),
+            cuda: links().find_map(|(_, link)| Part::named(&link.name)?.cuda()),
+            troubles: (0..)
+                .zip(rescue.troubles)
+                .map(|(index, one)| (one, index >= own_troubles))
+                .collect(),
+            path,
+        })
+    }
+
+    pub fn title(&self) -> &str {
+        file_name(&self.path)
+    }
+
+    /// Its files, but for NVIDIA's libraries.
+    pub fn own_files(&self) -> Vec<PathBuf> {
+        self.files.iter().filter(|file| Part::named(file_name(file)).is_none()).cloned().collect()
+    }
+
+    pub fn check(&self, survey: &Survey, inventory: &Inventory, report: &mut Report) {
+        // A back end for the other vendor is not meant to load.
+        let matters = |(trouble, is_back_ends): &&(Trouble, bool)| {
+            let vendor = vendor_of(file_name(&trouble.user)).or(vendor_of(&trouble.name));
+            !is_back_ends || vendor.is_none_or(|vendor| survey.machine.has(vendor))
+        };
+        let (mut missing, title) = (BTreeSet::new(), self.title());
+        for (trouble, _) in self.troubles.iter().filter(matters) {
+            match trouble.fault {
+                // With a GPU, the triage has named that.
+                Fault::Unrelated
+                    if trouble.name == "libcuda.so.1" && !survey.machine.nvidia.is_empty() => {}
+                Fault::Absent { .. } | Fault::Unrelated => _ = missing.insert(&trouble.name),
+                Fault::Flawed { .. } => report.add(Problem::new("library-damaged", trouble)),
+                _ => report.add(Problem::new("library-too-old", trouble)),
+            }
+        }
+        let folder_of = |name: &&String| {
+            inventory
+                .find(|own| own == *name)
+                .find(|(_, place)| *place == Place::Prefix)?
+                .0
+                .parent()
+        };
+        let list = join(&missing, ", ");
+        match missing.iter().map(folder_of).collect::<Option<BTreeSet<_>>>() {
+            _ if missing.is_empty() => {}
+            Some(folders) => {
+                let places = join(folders.iter().map(|folder| folder.display()), ", ");
+                let cause = format!("{title} needs {list}, and does not look in {places}");
+                report.add(
+                    Problem::new("library-not-found", cause).paste(shell::search_first(folders)),
+                );
+            }
+            None => report.add(Problem::new(
+                "library-absent",
+                format!("{title} needs {list}, which the loader cannot find"),
+            )),
+        }
+    }
+}
+
+/// The back ends that ggml would open, for a program that links it.
+fn back_ends(load: &Load) -> Vec<PathBuf> {
+    let ggml = load.modules.iter().find(|module| module.file_name().starts_with("libggml.so"));
+    let Some((beside_ggml, beside_program)) =
+        ggml.and_then(|ggml| ggml.path.parent().zip(load.modules[0].path.parent()))
+    else {
+        return Vec::new();
+    };
+    let folders = entries(&beside_ggml.join("ggml"))
+        .into_iter()
+        .chain([beside_ggml.into(), beside_program.into()]);
+    let mut names: BTreeSet<_> =
+        load.modules.iter().map(|module| module.file_name().to_owned()).collect();
+    let is_new = |file: &PathBuf| {
+        let name = file_name(file);
+        name.starts_with("libggml-")
+            && name.ends_with(".so")
+            && vendor_of(name).is_some()
+            && names.insert(name.to_owned())
+    };
+    folders.flat_map(|folder| entries(&folder)).filter(is_new).collect()
+}

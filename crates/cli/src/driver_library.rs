@@ -1,0 +1,77 @@
+//! `driver-library` for a program that links `libcuda`, which is mapped before our library runs.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use gpushim_machine::driver::Detour;
+use gpushim_machine::libraries::{Load, Loader, file_name};
+use gpushim_plan::settings::{Level, Settings};
+use gpushim_plan::{Fix, FixState, printable};
+
+const FIX: Fix = Fix::DriverLibrary;
+const NAME: &str = "libcuda.so.1";
+pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+
+/// How to start a program so that it gets the driver's own library.
+pub enum Change {
+    /// A new value for the search path, without a folder that is only for stubs or compatibility.
+    SearchPath(OsString),
+    /// Where the folder cannot be taken off, a library that is loaded first still answers to the name.
+    Preload(PathBuf),
+}
+
+/// Says so if there is something to change.
+pub fn plan(program: &OsStr, settings: &Settings) -> Option<Change> {
+    let state = Some(settings.state_of(FIX, true)).filter(|state| state.is_wanted())?;
+    let (program, list) = (find_program(program)?, env::var_os(SEARCH_PATH).unwrap_or_default());
+    let mut loader = Loader::new("/".as_ref());
+    loader.aim_at(&program, &list);
+
+    let load = Load::of(&program.canonicalize().ok()?, &loader).ok();
+    let linked = load.as_ref().and_then(|load| {
+        Some(load.asker(load.links.iter().find(|link| link.name == NAME)?.user, &loader))
+    });
+    let asker = linked.clone().unwrap_or_default();
+    let detour = Detour::find(NAME, &loader, &asker, settings.sysroot.path())?;
+    // What the program goes on to load or start may link it too.
+    let change = match without_folder(&list, &detour.wrong) {
+        Some(shorter) => {
+            loader.aim_at(&program, &shorter);
+            let is_enough = loader.find(NAME, &asker).is_some_and(|file| file == detour.own);
+            is_enough.then_some(Change::SearchPath(shorter))
+        }
+        None => None,
+    };
+    let change = change.or_else(|| linked.map(|_| Change::Preload(detour.own.clone())))?;
+
+    let (name, action) = (FIX.name(), FIX.rule().action);
+    let outcome = match state {
+        FixState::Applied => format!("Will {action} (to turn off: GPUSHIM_FIXES=-{name})"),
+        _ => format!("Would {action}; this is a dry run"),
+    };
+    if settings.log.shows(Level::Warn) {
+        eprintln!("gpushim: {name}: {}. {outcome}", printable(&detour.to_string()));
+    }
+    (state == FixState::Applied).then_some(change)
+}
+
+/// `list` without the folder of `wrong`, if that holds nothing but its like.
+pub fn without_folder(list: &OsStr, wrong: &Path) -> Option<OsString> {
+    let folder = wrong.parent()?;
+    let is_for_these = |one: &Path| file_name(one) == "stubs" || file_name(one).contains("compat");
+    let is_listed = env::split_paths(list).any(|entry| entry == folder);
+    let kept = env::split_paths(list).filter(|entry| entry != folder);
+    (is_listed && folder.ancestors().take(2).any(is_for_these))
+        .then(|| env::join_paths(kept).ok())?
+}
+
+/// As `execvp` would find it.
+pub fn find_program(name: &OsStr) -> Option<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Some(name.into());
+    }
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|file| file.is_file())
+}

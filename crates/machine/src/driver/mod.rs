@@ -1,0 +1,12 @@
+//! The facts for the triage of drivers.
+
+mod detour;
+mod host;
+mod libcuda;
+mod pci;
+mod rocr;
+
+pub use detour::Detour;
+pub use host::{host, nvidia_host};
+pub use libcuda::{classify, libcuda};
+pub use rocr::rocr;

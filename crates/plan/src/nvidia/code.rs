@@ -1,0 +1,192 @@
+//! Which NVIDIA GPUs can run a piece of code, and which drivers a release of CUDA needs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::{Version, join};
+
+/// One entry of a fat binary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    /// The compute capability without its point.
+    pub capability: u32,
+    /// How far beyond that it reaches.
+    pub reach: Reach,
+    /// The version of its PTX, which the driver has to compile. `None` for machine code.
+    pub ptx: Option<Version>,
+}
+
+/// What a target's suffix means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// None: machine code serves later minor versions, and PTX every later GPU.
+    Usual,
+    /// `f`: only later minor versions.
+    Family,
+    /// `a`: that capability alone.
+    Exact,
+}
+
+/// A library's fat binaries, as how many there are with each set of targets.
+#[derive(Clone, Debug, Default)]
+pub struct Code(pub BTreeMap<Vec<Target>, usize>);
+
+/// Why some code does not run.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Misfit {
+    /// It has none for the GPU.
+    NoCode,
+    /// It has only PTX, which takes this release of the driver.
+    NewerDriver(u32),
+}
+
+impl Target {
+    fn suits(self, gpu: u32) -> bool {
+        let is_of_family = self.capability / 10 == gpu / 10;
+        match (self.reach, self.ptx) {
+            (Reach::Exact, _) => self.capability == gpu,
+            (Reach::Usual, Some(_)) => self.capability <= gpu,
+            (Reach::Family, _) | (Reach::Usual, None) => is_of_family && self.capability <= gpu,
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.ptx.is_some() { "compute" } else { "sm" };
+        let suffix = match self.reach {
+            Reach::Usual => "",
+            Reach::Family => "f",
+            Reach::Exact => "a",
+        };
+        write!(f, "{kind}_{}{suffix}", self.capability)
+    }
+}
+
+impl Code {
+    /// Adds another library's.
+    pub fn add(&mut self, other: Self) {
+        for (targets, count) in other.0 {
+            *self.0.entry(targets).or_default() += count;
+        }
+    }
+
+    /// `None` if it runs on a GPU of that capability, under that release of the driver if it is known.
+    ///
+    /// Builds have many kernels for one architecture that they use only there. So a build fits
+    /// unless nearly all of it does not.
+    pub fn misfit(&self, gpu: u32, driver: Option<u32>) -> Option<Misfit> {
+        let needs = |targets: &[Target]| {
+            let suitable = targets.iter().filter(|target| target.suits(gpu));
+            suitable.map(|target| target.ptx.map_or(0, driver_for_ptx)).min()
+        };
+        let runs_under = |driver: u32| {
+            let served =
+                self.0.iter().filter(|(own, _)| needs(own).is_some_and(|one| one <= driver));
+            10 * served.map(|(_, count)| count).sum::<usize>() >= self.0.values().sum()
+        };
+        match runs_under(driver.unwrap_or(u32::MAX)) {
+            true => None,
+            false if !runs_under(u32::MAX) => Some(Misfit::NoCode),
+            false => self.0.keys().filter_map(|own| needs(own)).max().map(Misfit::NewerDriver),
+        }
+    }
+
+    /// The targets of its commonest fat binary.
+    pub fn usual_targets(&self) -> &[Target] {
+        self.0.iter().max_by_key(|(_, count)| **count).map_or(&[], |(targets, _)| targets)
+    }
+
+    /// A sentence about `misfit`, that names the build which would work.
+    pub fn explain(&self, misfit: &Misfit, subject: &str, gpu_name: &str, gpu: u32) -> String {
+        let card = format!("the {gpu_name} (sm_{gpu})");
+        let targets = self.usual_targets();
+        match misfit {
+            Misfit::NewerDriver(release) => format!(
+                "{subject} has only PTX for {card}, and this driver is too old to compile it. That \
+                 takes driver {release} or later, or a build for sm_{gpu}"
+            ),
+            Misfit::NoCode => {
+                let build =
+                    match (gpu, subject.starts_with("torch") || subject.starts_with("libtorch")) {
+                        (..50, _) => "an old build, for CUDA 11 or earlier",
+                        (..75, true) => "the build for CUDA 12.6 from pytorch.org",
+                        (..75, false) => "an older build: CUDA 13 has dropped this GPU",
+                        (100.., _) => "a build for CUDA 12.8 or later",
+                        _ => "another build",
+                    };
+                format!(
+                    "{subject} has no code for {card}, only for {}. It takes {build}, or one from \
+                     source for sm_{gpu}",
+                    join(targets, ", "),
+                )
+            }
+        }
+    }
+}
+
+/// The oldest driver that runs the machine code of that major version of CUDA.
+pub fn driver_for_cuda(major: u32) -> u32 {
+    match major {
+        13.. => 580,
+        12 => 525,
+        11 => 450,
+        _ => 0,
+    }
+}
+
+/// The driver that came with the release of CUDA which brought that version of PTX. For a later
+/// version, the newest that is known.
+fn driver_for_ptx(ptx: Version) -> u32 {
+    let drivers: &[u32] = match ptx.major {
+        ..7 => &[0],
+        7 => &[450, 455, 460, 465, 470, 495, 510, 515, 520],
+        8 => &[525, 530, 535, 545, 550, 555, 565, 570, 575],
+        9 => &[580, 590, 595],
+        _ => &[595],
+    };
+    drivers[(ptx.minor as usize).min(drivers.len() - 1)]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target(name: &str) -> Target {
+        let (kind, rest) = name.split_once('_').unwrap();
+        let reach = match rest.chars().last() {
+            Some('a') => Reach::Exact,
+            Some('f') => Reach::Family,
+            _ => Reach::Usual,
+        };
+        let capability = rest.trim_end_matches(['a', 'f']).parse().unwrap();
+        Target { capability, reach, ptx: (kind == "compute").then_some(Version::new(8, 7)) }
+    }
+
+    #[test]
+    fn each_kind_of_target_reaches_as_far_as_nvidia_says() {
+        for (name, yes, no) in [
+            ("sm_86", [86, 89], [80, 90]),
+            ("compute_86", [86, 120], [80, 75]),
+            ("sm_90a", [90, 90], [100, 89]),
+            ("compute_100a", [100, 100], [103, 120]),
+            ("compute_100f", [100, 103], [120, 90]),
+        ] {
+            assert_eq!(target(name).to_string(), name);
+            assert_eq!(yes.map(|gpu| target(name).suits(gpu)), [true; 2], "{name}");
+            assert_eq!(no.map(|gpu| target(name).suits(gpu)), [false; 2], "{name}");
+        }
+    }
+
+    #[test]
+    fn ptx_needs_its_own_driver_and_a_few_kernels_decide_nothing() {
+        let usual = vec![target("sm_80"), target("compute_80")];
+        let code =
+            Code([(usual, 100), (vec![target("sm_70")], 2), (vec![target("sm_90a")], 300)].into());
+        assert_eq!(code.misfit(86, Some(525)), None);
+        assert_eq!(code.misfit(120, Some(565)), Some(Misfit::NewerDriver(570)));
+        assert_eq!([Some(570), None].map(|driver| code.misfit(120, driver)), [None, None]);
+        assert_eq!(code.misfit(70, None), Some(Misfit::NoCode));
+        assert_eq!(Code::default().misfit(70, None), None);
+    }
+}

@@ -1,0 +1,39 @@
+//! A `libcuda.so.1` that cannot work comes before the driver's own.
+
+use super::about::{About, Evidence, Grade};
+use super::rule::{Remedy, Rule};
+
+pub(super) const RULE: Rule = Rule {
+    name: "driver-library",
+    runtimes: &[],
+    mends_vendors_pool: false,
+    remedy: Remedy::Code,
+    action: "use the driver's own",
+};
+
+pub(super) const ABOUT: About = About {
+    summary: "NVIDIA's stub, or a compatibility copy that cannot work, does not hide the driver",
+    symptom: "`nvidia-smi` works, and CUDA does not start.",
+    errors: &[
+        "CUDA driver is a stub library",
+        "system has unsupported display driver / cuda driver combination",
+        "forward compatibility was attempted on non supported HW",
+    ],
+    applies_to: "The first `libcuda` is NVIDIA's stub, a compatibility copy older than the kernel's \
+                 module, or a newer one with only GeForce cards, and the driver's own comes later \
+                 in the search.",
+    limits: "Every other `libcuda` stays. A program that links it has it before gpushim runs, so \
+             there it takes `gpushim run`, and the library alone only names the cause. A \
+             compatibility copy is known by a folder with `compat` in its name.",
+    upstream: "",
+    links: &[
+        "https://github.com/NVIDIA/nvidia-container-toolkit/issues/1679",
+        "https://github.com/numba/numba/issues/8985",
+    ],
+    evidence: &[Evidence {
+        vendor: "NVIDIA",
+        grade: Grade::Reproduced,
+        seen_on: "the stub of CUDA 12.8 and drivers 575 and 595. The errors of a compatibility copy \
+                  take a kernel module, and were not seen",
+    }],
+};

@@ -1,0 +1,25 @@
+//! One line that gives the cause of a failed call, where the machine or the build is at fault. It is
+//! the cause that the doctor would give.
+
+mod failed_start;
+pub mod no_code;
+
+use gpushim_abi::{Api, Function, Role};
+use gpushim_host::log::{self, Level};
+use gpushim_runtimes::{Layer, Stage};
+
+/// None of these functions is called often.
+pub fn layer(function: Function) -> Option<Layer> {
+    let handler = match function {
+        Function::cuInit
+        | Function::cudaGetDeviceCount
+        | Function::hipInit
+        | Function::hipGetDeviceCount => failed_start::after_start,
+        Function::cudaGetErrorString => no_code::before_description,
+        _ if (function.api(), function.role()) == (Api::CudaDriver, Role::LoadModule) => {
+            no_code::after_load
+        }
+        _ => return None,
+    };
+    log::shows(Level::Warn).then(|| Layer::new(Stage::Notes, handler))
+}

@@ -1,0 +1,74 @@
+//! Which module has no code for the NVIDIA GPU.
+//!
+//! A layer on launches would cost every launch. So we notice the error where a module is loaded
+//! through the driver, or where the program asks for its text.
+
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use gpushim_abi::constants::{CUDA_ERROR_UNSUPPORTED_PTX_VERSION, NO_CODE_FOR_GPU};
+use gpushim_abi::types::Status;
+use gpushim_machine::gpu_code::nvidia::{SAMPLE, code_in};
+use gpushim_machine::libraries::{Asker, Loader, file_name};
+use gpushim_machine::wheels::Part;
+use gpushim_machine::{driver, nvml};
+use gpushim_plan::devices::{Detail, Machine};
+use gpushim_plan::triage::{Diagnosis, code_misfit};
+
+use crate::search::model;
+use gpushim_host::log::warn;
+use gpushim_host::{SavedErrno, contain, environment, settings};
+use gpushim_runtimes::{Call, Next};
+
+pub extern "C-unwind" fn after_load(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
+    consider(Call::status(result));
+    result
+}
+
+pub extern "C-unwind" fn before_description(call: &Call, next: Next) -> usize {
+    consider(Call::status(call.word(0)));
+    next.call(call)
+}
+
+fn consider(status: Status) {
+    static HAS_LOOKED: AtomicBool = AtomicBool::new(false);
+    if matches!(status, NO_CODE_FOR_GPU | CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        && !HAS_LOOKED.swap(true, Relaxed)
+    {
+        let _errno = SavedErrno::now();
+        contain(|| {
+            let (loader, files) = (model::approximate(), model::loaded_files());
+            if let Some(found) = files.iter().find_map(|file| misfit_of(file, &loader)) {
+                warn!("{}", found.cause);
+            }
+        });
+    }
+}
+
+/// `None` also for NVIDIA's own libraries, which compile much of their code as they run.
+pub fn misfit_of(file: &Path, loader: &Loader) -> Option<Diagnosis> {
+    const DRIVER: &str = "libcuda.so.1";
+    let name = Some(file_name(file))
+        .filter(|name| Part::named(name).is_none() && !name.starts_with("libcuda.so"))?;
+    let code = Some(code_in(file, SAMPLE)).filter(|code| !code.0.is_empty())?;
+    let sysroot = settings().sysroot.path();
+    let libcuda = driver::libcuda(DRIVER, loader, &Asker::default(), &driver::nvidia_host(sysroot));
+    let branch = libcuda.first.and_then(|library| library.branch());
+    code_misfit(name, &code, &machine()?, &environment::device_variables(), branch)
+}
+
+/// Only NVML tells a GPU's capability without starting CUDA, and it can take seconds.
+fn machine() -> Option<Machine> {
+    static KNOWN: OnceLock<Option<Machine>> = OnceLock::new();
+    if let Some(known) = KNOWN.get() {
+        return known.clone();
+    }
+    // Outside the cell, so that a fork meanwhile does not find it taken for ever.
+    let sysroot = settings().sysroot.path();
+    let ask_nvml = || nvml::cards_from_a_child(nvml::time_limit(sysroot));
+    let machine = gpushim_machine::read(sysroot, Detail::Specs, ask_nvml).ok();
+    _ = KNOWN.set(machine.clone());
+    machine
+}

@@ -1,0 +1,71 @@
+//! A `dlopen` of `libcuda` that would get a copy which cannot work gets the driver's own instead.
+
+use std::ffi::{CStr, CString, c_char};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use gpushim_machine::driver::Detour;
+use gpushim_plan::{Fix, FixState};
+
+use crate::attempt::{Error, attempt};
+use crate::search::{model, real_loader};
+use crate::watch::{outcomes, report};
+use gpushim_host::log::Level;
+use gpushim_host::{environment, fork, keep, settings};
+
+const FIX: Fix = Fix::DriverLibrary;
+
+/// The folder that was passed over, and the driver's.
+static TAKEN: OnceLock<(PathBuf, PathBuf)> = OnceLock::new();
+
+/// The path that the `dlopen` by the module at `caller` should get in place of `name`, if any.
+///
+/// # Safety
+/// `name` is null or a C string.
+#[inline]
+pub unsafe fn substitute(name: *const c_char, caller: usize) -> Option<&'static CStr> {
+    // SAFETY: the caller's promise.
+    let starts =
+        |prefix| (!name.is_null()).then(|| unsafe { environment::if_prefixed(name, prefix) })?;
+    let name = starts("libcuda").or_else(|| TAKEN.get().and_then(|_| starts("libnvidia-")))?;
+    consider(name.to_str().ok()?, caller)
+}
+
+#[cold]
+fn consider(name: &str, caller: usize) -> Option<&'static CStr> {
+    let file = || match name {
+        _ if !settings().allows(FIX) || name.contains('/') => None,
+        "libcuda.so.1" | "libcuda.so" => drivers_own(name, caller),
+        _ => companion(name),
+    };
+    // Never freed: we jump to `dlopen`, and so do not see it return.
+    let kept = |file: PathBuf| {
+        Ok::<_, Error>(&*keep(CString::new(file.into_os_string().into_vec())?.into_boxed_c_str()))
+    };
+    attempt(FIX, || file().map(kept).transpose())?
+}
+
+fn drivers_own(name: &str, caller: usize) -> Option<PathBuf> {
+    let loader = model::exact().filter(|loader| loader.loaded(name).is_none())?;
+    let asker = real_loader::asker_at(caller)?;
+    let detour = Detour::find(name, &loader, &asker, settings().sysroot.path())?;
+    // With another one in use, ours would be a second driver.
+    if loader.loaded("libcuda.so.1").is_some_and(|loaded| loaded != detour.own) {
+        return None;
+    }
+    let state = settings().state_of(FIX, true);
+    outcomes::acted(FIX, state, Level::Warn, &detour);
+    report::flush();
+    let folders = (detour.wrong.parent()?.to_owned(), detour.own.parent()?.to_owned());
+    (state == FixState::Applied).then(|| {
+        fork::postponed(|| TAKEN.get_or_init(|| folders));
+        detour.own
+    })
+}
+
+/// The driver opens its compilers by name, and a compatibility folder has those of its own release.
+fn companion(name: &str) -> Option<PathBuf> {
+    let (wrong, own) = TAKEN.get()?;
+    Some(own.join(name)).filter(|file| wrong.join(name).exists() && file.exists())
+}

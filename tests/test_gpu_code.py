@@ -1,0 +1,195 @@
+"""Whether a build has code for an NVIDIA card, and whether the driver is new enough for it."""
+
+import json
+import re
+import struct
+import subprocess
+from collections import Counter
+
+import pytest
+
+from harness import compiler, cuda, fixtures, frameworks, hosts, nvidia
+from harness.debian import LIBRARIES
+from harness.environments import TORCH, rules
+from harness.process import run, variables
+from harness.shim import build, example, said
+from harness.stub_libraries import needing, put
+
+GTX1080 = nvidia.Gpu("NVIDIA GeForce GTX 1080", 61, 8 << 30, 1)
+GTX980 = nvidia.Gpu("NVIDIA GeForce GTX 980", 52, 4 << 30, 2)
+RTX5090 = nvidia.Gpu("NVIDIA GeForce RTX 5090", 120, 32 << 30, 3)
+
+
+@pytest.fixture
+def shipped():
+    return build("shipped")
+
+
+@pytest.mark.parametrize(
+    ("wheel", "pattern"),
+    [
+        (fixtures.CTRANSLATE2, "*.libs/libctranslate2*"),
+        (fixtures.ONNXRUNTIME, "*/capi/*_providers_cuda.so"),
+        (TORCH, "torch/lib/libtorch_cuda.so"),
+    ],
+    ids=["CTranslate2", "ONNX Runtime", "torch"],
+)
+def test_the_targets_equal_cuobjdumps(wheel, pattern):
+    (file,) = wheel.path.glob(pattern)
+    command = [fixtures.CUOBJDUMP.path / "bin/cuobjdump", "--list-elf", "--list-ptx", file]
+    listed = re.findall(r"^(ELF|PTX) file .*\.sm_(\w+)\.", run(command).ok().stdout, re.MULTILINE)
+    theirs = Counter(f"{'sm' if kind == 'ELF' else 'compute'}_{name}" for kind, name in listed)
+    assert theirs and Counter(run([example("list_gpu_code"), file]).ok().lines) == theirs
+
+
+def having(env, *gpus, driver="575.57.08"):
+    root = env.wheelhouse / f"{driver}-{'-'.join(str(gpu.capability) for gpu in gpus)}"
+    setup = nvidia.machine(root, gpus)
+    hosts.Host(root).nvidia_module(driver)
+    # Only its name is read before CUDA starts.
+    return setup + variables(LD_LIBRARY_PATH=hosts.libcuda(root / "lib", driver, cuda.driver()))
+
+
+def test_torch_on_a_card_that_it_has_dropped(env, shipped):
+    (problem,) = env.add(TORCH).doctor(shipped, having(env, GTX1080))["problems"]
+    assert problem["rule"] == "no-code-for-gpu"
+    assert "only for sm_70, sm_75, sm_80, sm_86, sm_90, sm_100, sm_120" in problem["cause"]
+    assert "the build for CUDA 12.6" in problem["cause"]
+
+    # Its code for sm_86 serves an sm_89.
+    for gpu in (nvidia.RTX4090, RTX5090):
+        assert env.doctor(shipped, having(env, gpu))["problems"] == []
+    both = having(env, GTX1080, nvidia.RTX4090) + variables(CUDA_DEVICE_ORDER="PCI_BUS_ID")
+    report = env.doctor(shipped, both)
+    assert report["problems"] == [] and "GTX 1080" in report["notes"][0]
+    assert env.doctor(shipped, both, variables(CUDA_VISIBLE_DEVICES=1))["notes"] == []
+
+
+def test_a_driver_too_old_for_the_wheel(env, shipped):
+    env.add(fixtures.TORCH["2.11.0"])
+    (problem,) = env.doctor(shipped, having(env, nvidia.T4))["problems"]
+    assert problem["cause"].endswith(
+        "this one is 575. Upgrade the driver, or install a build for CUDA 12"
+    )
+    (problem,) = env.doctor(shipped, having(env, GTX1080))["problems"]
+    assert "A newer driver will not help" in problem["cause"]
+    assert env.doctor(shipped, having(env, nvidia.T4, driver="580.65.06"))["problems"] == []
+
+
+def test_a_driver_too_old_for_the_ptx_that_a_card_depends_on(env, shipped):
+    env.add_nvidia().add(fixtures.CTRANSLATE2)
+    hopper = nvidia.Gpu("NVIDIA H100", 90, 80 << 30, 1)
+    problem, _ = env.doctor(shipped, having(env, hopper, driver="535.54.03"))["problems"]
+    assert problem["rule"] == "driver-too-old" and "driver 570 or later" in problem["cause"]
+    for setup in (having(env, hopper), having(env, nvidia.A100, driver="535.54.03")):
+        assert rules(env.doctor(shipped, setup)) == ["wheel-libraries"]
+
+
+def test_onnx_runtimes_provider_is_not_helped_onto_a_card_that_cannot_run_it(env, shim):
+    env.add_nvidia().add_numpy().add(fixtures.ONNXRUNTIME)
+    result = env.run(frameworks.ONNXRUNTIME, shim.on(), having(env, GTX980)).ok()
+    (line,) = said(result)
+    assert result.lines == ["cpu"] and "has no code for the NVIDIA GeForce GTX 980 (sm_52)" in line
+    assert env.run(frameworks.ONNXRUNTIME, shim.on(), having(env, GTX1080)).lines[-1] == "loaded"
+
+
+@pytest.mark.parametrize(
+    ("gpu", "error", "lines"), [(GTX980, 209, 1), (GTX980, 2, 0), (GTX1080, 209, 0)]
+)
+def test_the_library_names_the_module_when_the_program_meets_the_error(
+    env, shim, gpu, error, lines
+):
+    """No launch can fail without a GPU, so the program only asks the real runtime for the text."""
+    script = f"""
+import ctypes, ctranslate2
+describe = ctypes.CDLL("{cuda.real_runtime(12)}").cudaGetErrorString
+describe.restype = ctypes.c_char_p
+print(describe({error}), describe({error}))
+"""
+    setup = having(env.add(fixtures.CTRANSLATE2), gpu)
+    result = env.run(script, shim.on(), setup).ok()
+    assert result.stdout == env.run(script, setup).stdout
+    assert ["libctranslate2" in line and "sm_52" in line for line in said(result)] == [True] * lines
+
+
+def container(*capabilities):
+    entry = "<HHIQIIHHI8xQ16x"
+    entries = [
+        struct.pack(entry, 2, 0x101, 64, 8, 0, 0, 7, 1, one, 0x11) + bytes(8)
+        for one in capabilities
+    ]
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 72 * len(entries)) + b"".join(entries)
+
+
+def with_code(folder, section):
+    """Flags that give a program or a library that section."""
+    (folder / "section").write_bytes(section)
+    text = f'.section .nv_fatbin, "a"\n.incbin "{folder}/section"\n.section .note.GNU-stack, "", @progbits\n'
+    (folder / "section.s").write_text(text)
+    subprocess.run(["cc", "-c", folder / "section.s", "-o", folder / "section.o"], check=True)
+    return folder / "section.o"
+
+
+def examine(shim, program, *setups):
+    result = run([shim.command, "doctor", "--json", "--program", program], *setups, timeout=30)
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def program(tmp_path):
+    def program(*flags):
+        (source := tmp_path / "main.c").write_text(
+            f'#include <stdio.h>\nint main(void) {{ return !fopen("{tmp_path}/ran", "w"); }}'
+        )
+        return compiler.program("main", [source], *flags)
+
+    return program
+
+
+def test_a_native_program_is_examined_and_not_run(env, shim, program, tmp_path):
+    built = program(with_code(tmp_path, container(80, 86)), *needing("libcudart.so.12"))
+    put(tmp_path / "toolkit/lib64", "libcudart.so.12")
+    toolkit = variables(CUDA_HOME=tmp_path / "toolkit")
+    report = examine(shim, built, having(env, nvidia.T4), toolkit)
+    assert rules(report) == ["library-not-found", "no-code-for-gpu"]
+    assert report["python"] is None and report["program"]["path"] == str(built)
+
+    setup = having(env, nvidia.RTX4090)
+    setup += variables(
+        LD_LIBRARY_PATH=f"{setup.variables['LD_LIBRARY_PATH']}:{tmp_path}/toolkit/lib64"
+    )
+    assert examine(shim, built, setup)["problems"] == []
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "section",
+    [container(80)[:-30], container(*[80] * 300), container(80)[:16] + bytes(72), bytes(10**6)],
+    ids=["truncated", "too many entries", "an entry of no size", "zeros"],
+)
+def test_unsound_fat_binaries_give_no_verdict(env, shim, program, tmp_path, section):
+    assert (
+        examine(shim, program(with_code(tmp_path, section)), having(env, nvidia.T4))["problems"]
+        == []
+    )
+
+
+def test_llama_cpp_is_examined_with_its_back_end(env, shipped):
+    libraries = fixtures.LLAMA_CPP.path / LIBRARIES
+    program = next((fixtures.LLAMA_CPP.path / "usr/bin").glob("llama-*"))
+    # The command itself could not start on the newer glibc in that folder.
+    (folder := env.wheelhouse / "lib").mkdir()
+    for file in [*libraries.glob("*"), *libraries.glob("llama/*")]:
+        if not re.match(r"ld-|lib(c|m|dl|pthread|gcc_s)\.so", file.name):
+            (folder / file.name).symlink_to(file)
+    path = variables(LD_LIBRARY_PATH=folder, GPUSHIM_SYSROOT=env.wheelhouse)
+    report = examine(shipped, program, path)
+    assert any(file.endswith("libggml-hip.so") for file in report["program"]["libraries"])
+    assert (report["problems"], report["runtimes"][0]["version"][:3]) == ([], "6.4")
+
+
+@pytest.mark.parametrize("name", ["absent", "script"])
+def test_what_is_no_program_is_refused(shim, tmp_path, name):
+    (tmp_path / "script").write_text("#!/bin/sh\n")
+    result = run([shim.command, "doctor", "--program", tmp_path / name])
+    assert (result.status, result.stdout) == (2, "") and f"{tmp_path}/{name}" in result.stderr
