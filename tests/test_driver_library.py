@@ -111,7 +111,8 @@ def test_the_drivers_compiler_comes_from_the_same_folder(shim, machine, tmp_path
     compat = hosts.libcuda(tmp_path / "compat", OLD, cuda.driver())
     put(compat, name)
     expected = put(own, name)
-    script = f"import ctypes; [*map(ctypes.CDLL, ['libcuda.so.1', '{name}'])]; print(open('/proc/self/maps').read())"
+    script = f"import ctypes; [*map(ctypes.CDLL, ['libcuda.so.1', '{name}'])]"
+    script += "; print(open('/proc/self/maps').read())"
     assert (
         expected
         in run(["python3", "-c", script], shim.on(), machine(compat, own, module=NEW)).stdout

@@ -124,7 +124,8 @@ def container(*capabilities):
 def with_code(folder, section):
     """Flags that give a program or a library that section."""
     (folder / "section").write_bytes(section)
-    text = f'.section .nv_fatbin, "a"\n.incbin "{folder}/section"\n.section .note.GNU-stack, "", @progbits\n'
+    text = f'.section .nv_fatbin, "a"\n.incbin "{folder}/section"\n'
+    text += '.section .note.GNU-stack, "", @progbits\n'
     (folder / "section.s").write_text(text)
     subprocess.run(["cc", "-c", folder / "section.s", "-o", folder / "section.o"], check=True)
     return folder / "section.o"

@@ -1,4 +1,4 @@
-"""Each broken machine gets its cause, and neither its near miss nor a healthy one gets a problem."""
+"""Each broken machine gets its cause. Neither its near miss nor a healthy one gets a problem."""
 
 import json
 import shutil
@@ -272,7 +272,8 @@ def test_an_unknown_error_points_to_uvm(shim, machine, change, words):
 def test_the_real_runtime_of_cuda_13_on_the_real_driver_for_12(shim, machine):
     machine.geforce()
     old = hosts.libcuda(machine.folder / "real", RELEASE)
-    count = f"import ctypes; print(ctypes.CDLL('{cuda.real_runtime(13)}').cudaGetDeviceCount(ctypes.pointer(ctypes.c_int())))"
+    count = f"import ctypes; runtime = ctypes.CDLL('{cuda.real_runtime(13)}')"
+    count += "; print(runtime.cudaGetDeviceCount(ctypes.pointer(ctypes.c_int())))"
     result = run(
         ["python3", "-c", count], shim.on(), real_driver(machine), variables(LD_LIBRARY_PATH=old)
     )

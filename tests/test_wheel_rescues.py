@@ -110,7 +110,8 @@ def test_torch_is_left_to_find_wheels_that_are_in_another_folder(env, shipped, t
     (other := tmp_path / "other").mkdir()
     for entry in env.add_torch().site.glob("nvidia*"):
         entry.rename(other / entry.name)
-    script = "import torch; print(sorted({l.split()[-1] for l in open('/proc/self/maps') if 'nvidia/' in l}))"
+    script = "import torch; files = {line.split()[-1] for line in open('/proc/self/maps')}"
+    script += "; print(sorted(file for file in files if 'nvidia/' in file))"
     assert "libcudnn" in assert_left_alone(env, shipped, script, variables(PYTHONPATH=other))[0]
 
 
