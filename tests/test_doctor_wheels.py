@@ -1,11 +1,12 @@
 """What the doctor finds in packages, and that it finds nothing in healthy ones."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from harness import amd, fixtures, frameworks
+from harness import amd, fixtures, frameworks, nvidia
 from harness.debian import LIBRARIES
 from harness.environments import records, rules
 from harness.process import variables
@@ -80,7 +81,9 @@ def test_vllm_for_another_torch(env, shim):
     env.add_pip().add_torch().add(fixtures.VLLM)
     module = frameworks.opening("vllm/_flashmla*")
     symbol = env.run(f"import torch\n{module}").stderr.split()[-1]
-    (problem,) = env.doctor(shim)["problems"]
+    # The one module that is here has code for this card alone.
+    hopper = nvidia.nvml([replace(nvidia.T4, capability=90)])
+    (problem,) = env.doctor(shim, hopper)["problems"]
     assert problem["cause"].endswith(f"was built for another PyTorch: this one has no {symbol}")
     assert problem["paste"].endswith("pip install vllm 'torch==2.9.1'")
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -145,3 +146,34 @@ def test_gpushim_run_changes_no_path_that_it_cannot_improve(shim, machine, path)
     setup = machine(*path, gpu=nvidia.A100)
     result = run([shim.command, "run", "--", "printenv", "LD_LIBRARY_PATH"], setup).ok()
     assert (result.lines, result.stderr) == ([setup.variables["LD_LIBRARY_PATH"]], "")
+
+
+def test_a_folder_that_has_a_library_which_nothing_else_has_stays(shim, machine, tmp_path):
+    folder = hosts.stubs(tmp_path / "stubs")
+    put(folder, "libnvidia-ml.so.1")
+    setup = machine(folder, "old")
+    result = run([shim.command, "run", "--", "printenv", "LD_LIBRARY_PATH"], setup).ok()
+    assert result.lines == [setup.variables["LD_LIBRARY_PATH"]]
+
+
+@pytest.mark.parametrize("layout", ["side by side", "Apptainer"])
+def test_where_container_tools_put_the_hosts_library(shim, machine, tmp_path, layout):
+    if layout == "Apptainer":
+        (folder := tmp_path / ".singularity.d/libs").mkdir(parents=True)
+        own = shutil.copy(cuda.driver(), folder)
+        path = [hosts.libcuda(tmp_path / "compat", "535.54.03", cuda.driver()), folder]
+    else:
+        path = [hosts.libcuda(tmp_path / "lib", NEW, cuda.driver())]
+        own = str(shutil.copy(cuda.driver(), path[0] / f"libcuda.so.{OLD}"))
+    assert run(opener("libcuda.so.1"), shim.on(), machine(*path)).ok().lines[0] == own
+
+
+def test_the_fix_is_not_credited_where_it_cannot_reach_a_module(shim, machine, folders, env):
+    """The stub is in a folder that has to stay, and a module that links libcuda would get it."""
+    setup = machine(hosts.stubs(env.site / "toolkit"), "old")
+    assert [one["fixed_by"] for one in env.doctor(shim, setup)["problems"]] == ["driver-library"]
+    module = put(
+        env.site / "mine", "module.so", "-Wl,--no-as-needed", folders["stubs"] / "libcuda.so"
+    )
+    env.add_made_up("mine-1.0", files=[Path(module)])
+    assert [one["fixed_by"] for one in env.doctor(shim, setup)["problems"]] == [None]

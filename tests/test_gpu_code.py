@@ -54,7 +54,7 @@ def test_torch_on_a_card_that_it_has_dropped(env, shipped):
     (problem,) = env.add(TORCH).doctor(shipped, having(env, GTX1080))["problems"]
     assert problem["rule"] == "no-code-for-gpu"
     assert "only for sm_70, sm_75, sm_80, sm_86, sm_90, sm_100, sm_120" in problem["cause"]
-    assert "the build for CUDA 12.6" in problem["cause"]
+    assert "2.14 or earlier in its build for CUDA 12.6" in problem["cause"]
 
     # Its code for sm_86 serves an sm_89.
     for gpu in (nvidia.RTX4090, RTX5090):

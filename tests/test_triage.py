@@ -33,6 +33,16 @@ class Machine(hosts.Host):
             variables(LD_LIBRARY_PATH=hosts.libcuda(self.folder / "lib", library, cuda.driver()))
         )
 
+    def library(self, folder, release):
+        return hosts.libcuda(self.folder / folder, release, cuda.driver())
+
+    def searching(self, *folders):
+        return self.plus(variables(LD_LIBRARY_PATH=":".join(map(str, folders))))
+
+    def nixos(self):
+        self.library("root/run/opengl-driver/lib", RELEASE)
+        return self.geforce().searching()
+
     def radeon(self, *gpus):
         amd.write_sysroot(self.root, gpus)
         for gpu in gpus:
@@ -115,6 +125,31 @@ BROKEN = {
         "no-driver-library",
         "not installed",
     ),
+    "an empty library": (
+        lambda m: m.geforce().write(f"../lib/libcuda.so.{RELEASE}"),
+        "no-driver-library",
+        "damaged",
+    ),
+    "a container without GPUs": (
+        lambda m: (
+            m.geforce()
+            .container()
+            .without("dev/nvidiactl")
+            .searching()
+            .plus(variables(SIM_NVML_FAULT=9))
+        ),
+        "device-withheld",
+        "nvidiactl",
+    ),
+    "a driver for Linux under WSL": (
+        lambda m: (
+            m.write("dev/dxg")
+            .plus(nvidia.nvml([nvidia.RTX4090]))
+            .searching(m.library("linux", "535.54.03"), cuda.driver().parent)
+        ),
+        "driver-mismatch",
+        "Uninstall",
+    ),
     "only the stub": (
         lambda m: m.geforce().plus(variables(LD_LIBRARY_PATH=hosts.stubs(m.folder / "stubs"))),
         "driver-library",
@@ -165,6 +200,12 @@ HEALTHY = {
         .nvidia_module("540.4.0")
         .without("dev/nvidia-uvm")
     ),
+    "a compatibility copy mounted beside the host's": lambda m: (
+        m.geforce(nvidia.A100, library="580.65.06")
+        .container()
+        .write(f"../lib/libcuda.so.{RELEASE}")
+    ),
+    "NixOS": Machine.nixos,
     "MIG": lambda m: m.geforce(replace(nvidia.A100, mig=True)),
     "a card given to vfio": lambda m: m.card(SLOT, NVIDIA, "vfio-pci"),
     "a second card on nouveau, for the display": lambda m: m.geforce().card(
@@ -267,6 +308,20 @@ def test_an_unknown_error_points_to_uvm(shim, machine, change, words):
     result = run(START_CUDA, shim.on(), change(machine.geforce()).setup, failing).ok()
     assert result.lines == ["999 999"]
     assert [words in line for line in said(result)] == ([True] if words else [])
+
+
+@pytest.mark.parametrize(("error", "words"), [(802, "fabric manager"), (804, "comes before")])
+def test_an_error_that_proves_what_files_only_suggest(shim, machine, error, words):
+    machine.geforce(replace(nvidia.T4, name="NVIDIA RTX A2000 Laptop GPU"))
+    machine.searching(machine.library("compat", "580.65.06"), machine.folder / "lib")
+    assert machine.doctor(shim)["problems"] == []
+    (line,) = said(run(START_CUDA, shim.on(), machine.setup, variables(SIM_CUDA_INIT_ERROR=error)))
+    assert words in line
+
+
+def test_a_pod_that_was_given_none_of_the_nodes_gpus_hears_nothing(shim, machine):
+    machine.geforce().without("dev/nvidiactl").plus(variables(SIM_CUDA_INIT_ERROR=999))
+    assert not said(run(START_CUDA, shim.on(), machine.without("dev/nvidia-uvm").setup).ok())
 
 
 def test_the_real_runtime_of_cuda_13_on_the_real_driver_for_12(shim, machine):

@@ -156,7 +156,8 @@ def test_every_library_in_nvidias_wheels_is_found_or_its_package_named(env, ship
     for index, module in enumerate(modules):
         env.add_made_up(f"user{index}-1.0", files=[module])
 
-    causes = {p["cause"].split()[0]: p["cause"] for p in env.doctor(shipped)["problems"]}
+    merged = [problem["cause"] for problem in env.doctor(shipped)["problems"]]
+    causes = {one.split()[0]: one for cause in merged for one in cause.split("; and ")}
     for index, (path, package) in enumerate(paths.items()):
         assert package in causes[f"user{index}"].partition("(from ")[2].strip(")").split(", "), path
 

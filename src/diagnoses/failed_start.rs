@@ -5,7 +5,10 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_abi::Api;
-use gpushim_abi::constants::{CUDA_ERROR_UNKNOWN, SUCCESS, cudaErrorInsufficientDriver};
+use gpushim_abi::constants::{
+    CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE, CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,
+    CUDA_ERROR_SYSTEM_NOT_READY, CUDA_ERROR_UNKNOWN, SUCCESS, cudaErrorInsufficientDriver,
+};
 use gpushim_abi::types::Status;
 use gpushim_machine::driver;
 use gpushim_machine::libraries::{Asker, file_name};
@@ -59,12 +62,11 @@ fn cause(runtime: &Runtime, vendor: Vendor, status: Status) -> Option<Diagnosis>
     let (host, loader) = (driver::host(sysroot, &machine.amd), model::approximate());
     // A container that was given none of the host's GPUs is meant to do without.
     let is_withheld = |gpu: &Gpu| matches!(gpu.barred, Some(Hidden::Withheld(_)));
-    if vendor == Vendor::Nvidia
-        && host.is_container
+    let is_given_none = machine.nvidia.iter().all(is_withheld)
+        && (host.is_container || machine.has(Vendor::Nvidia))
         && host.denied_devices.is_empty()
-        && machine.nvidia.iter().all(is_withheld)
-        && !host.is_wsl
-    {
+        && !host.is_wsl;
+    if vendor == Vendor::Nvidia && is_given_none {
         return None;
     }
     let libcuda = driver::libcuda("libcuda.so.1", &loader, &Asker::default(), &host);
@@ -83,6 +85,11 @@ fn cause(runtime: &Runtime, vendor: Vendor, status: Status) -> Option<Diagnosis>
             )
         }
         (Api::CudaDriver, CUDA_ERROR_UNKNOWN) => triage::uvm_after_failure(&host),
+        (Api::CudaDriver, CUDA_ERROR_SYSTEM_NOT_READY) => Some(triage::fabric_after_failure()),
+        (
+            Api::CudaDriver,
+            CUDA_ERROR_SYSTEM_DRIVER_MISMATCH | CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE,
+        ) => triage::mismatch_after_failure(&host, &libcuda),
         _ => None,
     })
 }

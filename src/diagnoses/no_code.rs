@@ -41,7 +41,11 @@ fn consider(status: Status) {
         contain(|| {
             let (loader, files) = (model::approximate(), model::loaded_files());
             if let Some(found) = files.iter().find_map(|file| misfit_of(file, &loader)) {
-                warn!("{}", found.cause);
+                // Some programs list every error's text, so nothing may have failed.
+                warn!(
+                    "if CUDA's error {status} comes from a kernel, this may be why: {}",
+                    found.cause
+                );
             }
         });
     }
@@ -56,19 +60,19 @@ pub fn misfit_of(file: &Path, loader: &Loader) -> Option<Diagnosis> {
     let sysroot = settings().sysroot.path();
     let libcuda = driver::libcuda(DRIVER, loader, &Asker::default(), &driver::nvidia_host(sysroot));
     let branch = libcuda.first.and_then(|library| library.branch());
-    code_misfit(name, &code, &machine()?, &environment::device_variables(), branch)
+    code_misfit(name, &code, machine()?, &environment::device_variables(), branch)
 }
 
-/// Only NVML tells a GPU's capability without starting CUDA, and it can take seconds.
-fn machine() -> Option<Machine> {
+/// Only NVML tells a GPU's capability without starting CUDA.
+///
+/// A child process, forked from a running program, could inherit a lock that another thread holds.
+/// And if NVML hangs, so does the CUDA that this program is using or about to use.
+fn machine() -> Option<&'static Machine> {
     static KNOWN: OnceLock<Option<Machine>> = OnceLock::new();
-    if let Some(known) = KNOWN.get() {
-        return known.clone();
+    if KNOWN.get().is_none() {
+        // Outside the cell, so that a fork meanwhile does not find it taken for ever.
+        let machine = gpushim_machine::read(settings().sysroot.path(), Detail::Specs, nvml::cards);
+        _ = KNOWN.set(machine.ok());
     }
-    // Outside the cell, so that a fork meanwhile does not find it taken for ever.
-    let sysroot = settings().sysroot.path();
-    let ask_nvml = || nvml::cards_from_a_child(nvml::time_limit(sysroot));
-    let machine = gpushim_machine::read(sysroot, Detail::Specs, ask_nvml).ok();
-    _ = KNOWN.set(machine.clone());
-    machine
+    KNOWN.get()?.as_ref()
 }

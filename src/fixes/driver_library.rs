@@ -16,8 +16,8 @@ use gpushim_host::{environment, fork, keep, settings};
 
 const FIX: Fix = Fix::DriverLibrary;
 
-/// The folder that was passed over, and the driver's.
-static TAKEN: OnceLock<(PathBuf, PathBuf)> = OnceLock::new();
+/// The driver's compilers, by name, once it has been taken in place of another.
+static COMPANIONS: OnceLock<Vec<(&str, PathBuf)>> = OnceLock::new();
 
 /// The path that the `dlopen` by the module at `caller` should get in place of `name`, if any.
 ///
@@ -28,7 +28,7 @@ pub unsafe fn substitute(name: *const c_char, caller: usize) -> Option<&'static 
     // SAFETY: the caller's promise.
     let starts =
         |prefix| (!name.is_null()).then(|| unsafe { environment::if_prefixed(name, prefix) })?;
-    let name = starts("libcuda").or_else(|| TAKEN.get().and_then(|_| starts("libnvidia-")))?;
+    let name = starts("libcuda").or_else(|| COMPANIONS.get().and_then(|_| starts("libnvidia-")))?;
     consider(name.to_str().ok()?, caller)
 }
 
@@ -47,7 +47,7 @@ fn consider(name: &str, caller: usize) -> Option<&'static CStr> {
 }
 
 fn drivers_own(name: &str, caller: usize) -> Option<PathBuf> {
-    let loader = model::exact().filter(|loader| loader.loaded(name).is_none())?;
+    let loader = (!real_loader::look_for(name).is_loaded).then(model::exact)??;
     let asker = real_loader::asker_at(caller)?;
     let detour = Detour::find(name, &loader, &asker, settings().sysroot.path())?;
     // With another one in use, ours would be a second driver.
@@ -57,15 +57,13 @@ fn drivers_own(name: &str, caller: usize) -> Option<PathBuf> {
     let state = settings().state_of(FIX, true);
     outcomes::acted(FIX, state, Level::Warn, &detour);
     report::flush();
-    let folders = (detour.wrong.parent()?.to_owned(), detour.own.parent()?.to_owned());
     (state == FixState::Applied).then(|| {
-        fork::postponed(|| TAKEN.get_or_init(|| folders));
+        let companions = detour.companions();
+        fork::postponed(|| COMPANIONS.get_or_init(|| companions));
         detour.own
     })
 }
 
-/// The driver opens its compilers by name, and a compatibility folder has those of its own release.
 fn companion(name: &str) -> Option<PathBuf> {
-    let (wrong, own) = TAKEN.get()?;
-    Some(own.join(name)).filter(|file| wrong.join(name).exists() && file.exists())
+    COMPANIONS.get()?.iter().find(|(own, _)| *own == name).map(|(_, file)| file.clone())
 }

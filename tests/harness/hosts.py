@@ -31,7 +31,7 @@ class Host:
         return self
 
     def modules(self, *names: str) -> "Host":
-        lines = [f"updates/dkms/{name}.ko.zst: kernel/drivers/nvidia.ko\n" for name in names]
+        lines = [f"updates/vendor-1.0/{name}.ko.zst: kernel/drivers/nvidia.ko\n" for name in names]
         return self.write(f"lib/modules/{KERNEL}/modules.dep", "".join(lines))
 
     def secure_boot(self, is_on: bool) -> "Host":

@@ -5,7 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use gpushim_machine::driver::Detour;
-use gpushim_machine::libraries::{Load, Loader, file_name};
+use gpushim_machine::libraries::{Asker, Load, Loader, file_name};
+use gpushim_machine::plain_file::entries;
 use gpushim_plan::settings::{Level, Settings};
 use gpushim_plan::{Fix, FixState, printable};
 
@@ -18,7 +19,7 @@ pub enum Change {
     /// A new value for the search path, without a folder that is only for stubs or compatibility.
     SearchPath(OsString),
     /// Where the folder cannot be taken off, a library that is loaded first still answers to the name.
-    Preload(PathBuf),
+    Preload(Vec<PathBuf>),
 }
 
 /// Says so if there is something to change.
@@ -35,15 +36,13 @@ pub fn plan(program: &OsStr, settings: &Settings) -> Option<Change> {
     let asker = linked.clone().unwrap_or_default();
     let detour = Detour::find(NAME, &loader, &asker, settings.sysroot.path())?;
     // What the program goes on to load or start may link it too.
-    let change = match without_folder(&list, &detour.wrong) {
-        Some(shorter) => {
-            loader.aim_at(&program, &shorter);
-            let is_enough = loader.find(NAME, &asker).is_some_and(|file| file == detour.own);
-            is_enough.then_some(Change::SearchPath(shorter))
-        }
-        None => None,
-    };
-    let change = change.or_else(|| linked.map(|_| Change::Preload(detour.own.clone())))?;
+    let shorter = without_folder(&list, &detour.wrong).filter(|shorter| {
+        loader.aim_at(&program, shorter);
+        loader.find(NAME, &asker).is_some_and(|file| file == detour.own)
+    });
+    let companions = detour.companions().into_iter().map(|(_, file)| file);
+    let preload = || Change::Preload([detour.own.clone()].into_iter().chain(companions).collect());
+    let change = shorter.map(Change::SearchPath).or_else(|| linked.map(|_| preload()))?;
 
     let (name, action) = (FIX.name(), FIX.rule().action);
     let outcome = match state {
@@ -56,14 +55,25 @@ pub fn plan(program: &OsStr, settings: &Settings) -> Option<Change> {
     (state == FixState::Applied).then_some(change)
 }
 
-/// `list` without the folder of `wrong`, if that holds nothing but its like.
+/// `list` without the folder of `wrong`, if that is one of stubs or of compatibility, and every library
+/// in it can be had elsewhere.
 pub fn without_folder(list: &OsStr, wrong: &Path) -> Option<OsString> {
-    let folder = wrong.parent()?;
+    let folder =
+        wrong.parent().filter(|folder| env::split_paths(list).any(|entry| entry == *folder))?;
     let is_for_these = |one: &Path| file_name(one) == "stubs" || file_name(one).contains("compat");
-    let is_listed = env::split_paths(list).any(|entry| entry == folder);
-    let kept = env::split_paths(list).filter(|entry| entry != folder);
-    (is_listed && folder.ancestors().take(2).any(is_for_these))
-        .then(|| env::join_paths(kept).ok())?
+    let shorter = env::join_paths(env::split_paths(list).filter(|entry| entry != folder)).ok()?;
+    let mut loader = Loader::new("/".as_ref());
+    loader.aim_at("/".as_ref(), &shorter);
+    // The loader is asked for sonames, and only a compatibility copy asks for its own helpers.
+    let is_missed = |file: &PathBuf| {
+        let name = file_name(file);
+        let is_soname = loader.read(file).is_ok_and(|own| own.soname.as_deref() == Some(name));
+        let is_helper = name.starts_with("libcudadebugger")
+            || name.starts_with("libnvidia-") && !name.starts_with("libnvidia-ml");
+        is_soname && !is_helper && loader.find(name, &Asker::default()).is_none()
+    };
+    (folder.ancestors().take(2).any(is_for_these) && !entries(folder).iter().any(is_missed))
+        .then_some(shorter)
 }
 
 /// As `execvp` would find it.

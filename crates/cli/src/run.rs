@@ -49,7 +49,9 @@ pub fn exec(arguments: &ArgMatches) -> Result<Infallible, Failure> {
     let program = arguments.get_one::<OsString>("PROGRAM");
     match program.and_then(|program| driver_library::plan(program, &settings)) {
         Some(Change::SearchPath(list)) => setting_flags::set(driver_library::SEARCH_PATH, list),
-        Some(Change::Preload(driver)) => earlier.extend([":".as_ref(), driver.as_os_str()]),
+        Some(Change::Preload(files)) => {
+            earlier.extend(files.iter().flat_map(|file| [":".as_ref(), file.as_os_str()]))
+        }
         None => {}
     }
     setting_flags::set(SYSTEM.preload, preload_list(Some(&library), &earlier).map_err(own_error)?);

@@ -18,12 +18,13 @@ pub fn cuda_could_run(loader: &Loader, cuda: Option<u32>) -> bool {
     let sysroot = settings().sysroot.path();
     let has_device = DEVICES.split(' ').any(|file| sysroot.join(file).exists());
     let is_hidden = environment::variable(CUDA_MASK).is_some_and(|mask| says_none(&mask));
-    let found = driver::libcuda(DRIVER, loader, &Asker::default(), &driver::nvidia_host(sysroot));
+    let host = driver::nvidia_host(sysroot);
+    let found = driver::libcuda(DRIVER, loader, &Asker::default(), &host);
     // `driver-library` takes a stub out of the way if there is another.
     let Some(library) = found.first else { return false };
     let library = match (library.kind == LibcudaKind::Stub, found.own) {
         (true, None) => return false,
-        (true, Some(own)) => driver::classify(&own),
+        (true, Some(own)) => driver::classify(&own, &host),
         (false, _) => library,
     };
     let is_too_old =

@@ -11,7 +11,7 @@ use gpushim_plan::Fix;
 use gpushim_plan::amd::ASSUMED_HIP;
 use gpushim_plan::devices::Vendor;
 use gpushim_plan::nvidia::code::Code;
-use gpushim_plan::triage::{self, Diagnosis, DriverLibrary, Host, Libcuda};
+use gpushim_plan::triage::{self, Diagnosis, DriverLibrary, Host, Libcuda, LibcudaKind};
 
 use super::inventory::Inventory;
 use super::report::{Problem, Report};
@@ -32,6 +32,8 @@ impl<'a> Driver<'a> {
         let sysroot = survey.settings.sysroot.path();
         let (host, mut loader) = (driver::host(sysroot, &survey.machine.amd), Loader::new(sysroot));
         loader.aim_at("/".as_ref(), &env::var_os(SEARCH_PATH).unwrap_or_default());
+        // NixOS gives every GPU program this RUNPATH.
+        loader.system_folders.push(sysroot.join("run/opengl-driver/lib"));
         let libcuda = driver::libcuda("libcuda.so.1", &loader, asker, &host);
         Self { survey, host, libcuda, loader }
     }
@@ -54,6 +56,7 @@ impl<'a> Driver<'a> {
                 }
             }
         }
+        report.notes.extend(self.stub_for_linking());
         let counts =
             Vendor::ALL.map(|vendor| self.survey.listing_with_us(vendor, ASSUMED_HIP).count());
         report
@@ -82,11 +85,27 @@ impl<'a> Driver<'a> {
         })
     }
 
+    /// NVIDIA ships its stub under this name alone, by which a few programs open the driver.
+    fn stub_for_linking(&self) -> Option<String> {
+        let file = self.loader.find("libcuda.so", &Asker::default())?;
+        let is_sound =
+            self.libcuda.first.as_ref().is_some_and(|first| first.kind != LibcudaKind::Stub);
+        (is_sound && driver::classify(&file, &self.host).kind == LibcudaKind::Stub).then(|| {
+            format!("a program that opens libcuda.so gets NVIDIA's stub, {}, unless it runs under gpushim", file.display())
+        })
+    }
+
     /// The one that a program ends up with, once `driver-library` or the user has seen to it.
     fn library_in_use(&self) -> Option<DriverLibrary> {
         let first = self.libcuda.first.clone()?;
         let is_wrong = triage::wrong_libcuda(&self.host, &self.survey.machine, &first).is_some();
-        Some(self.libcuda.own.as_deref().filter(|_| is_wrong).map_or(first, driver::classify))
+        Some(
+            self.libcuda
+                .own
+                .as_deref()
+                .filter(|_| is_wrong)
+                .map_or(first, |own| driver::classify(own, &self.host)),
+        )
     }
 
     fn with_its_cure(&self, found: Diagnosis) -> Problem {

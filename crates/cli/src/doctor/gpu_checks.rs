@@ -50,6 +50,10 @@ fn hidden_gpus(
         }
         Hidden::OutOfRange(_) => Some(Problem::new("device-out-of-range", why)),
         _ if !leaves_nothing => None,
+        // Its device files are of no use without its libraries.
+        Hidden::Withheld(device) if device.starts_with("/dev/nvidia") => {
+            Some(Problem::new("device-withheld", why).paste("docker run --gpus all ..."))
+        }
         Hidden::Withheld(device) => Some(
             Problem::new("device-withheld", why).paste(format!("docker run --device {device} ...")),
         ),

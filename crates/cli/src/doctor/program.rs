@@ -57,7 +57,7 @@ impl Program {
             files: modules.map(|module| module.path.clone()).collect(),
             driver_asker: of_driver
                 .map(|(load, link)| load.asker(link.user, &rescue.loader))
-                .unwrap_or_default(),
+                .unwrap_or_else(|| load.asker(0, &rescue.loader)),
             cuda: links().find_map(|(_, link)| Part::named(&link.name)?.cuda()),
             troubles: (0..)
                 .zip(rescue.troubles)

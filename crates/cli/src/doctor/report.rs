@@ -89,6 +89,14 @@ impl Report {
         }
     }
 
+    /// For a module that links `libcuda` and is opened later. `driver-library` helps it only by taking
+    /// a folder off the search path, which is then also the line to paste.
+    pub fn note_linked_driver(&mut self) {
+        let is_beyond_it =
+            |one: &&mut Problem| one.rule == Fix::DriverLibrary.name() && one.paste.is_none();
+        self.problems.iter_mut().filter(is_beyond_it).for_each(|problem| problem.fixed_by = None);
+    }
+
     /// Puts the worst problem first, and those that gpushim fixes last.
     pub fn settle(&mut self) {
         if self.problems.iter().any(|problem| problem.rule == "container-lost-devices") {

@@ -43,7 +43,8 @@ fn has_module(sysroot: &Path, kernel: &str, module: &str) -> Option<bool> {
     let built_in = read(&folder.join("modules.builtin"), MAX_MODULE_LIST_BYTES).unwrap_or_default();
     // Debian calls NVIDIA's `nvidia-current`.
     let is_it = |line: &str| {
-        let name = file_name(line.split([':', '.']).next().unwrap_or_default().as_ref());
+        let name = file_name(line.split(':').next().unwrap_or_default().as_ref());
+        let name = name.split('.').next().unwrap_or_default();
         name == module
             || name
                 .strip_prefix(module)

@@ -153,7 +153,7 @@ impl Loader {
         Rc::clone(places)
     }
 
-    fn cached(&self, name: &str) -> Option<PathBuf> {
+    fn cached(&self, name: &str) -> Vec<PathBuf> {
         let rank = |path: &Path| {
             let (variants, folder) = (&self.disk.hardware_folders, path.parent()?);
             match folder.parent().is_some_and(|above| above.ends_with("glibc-hwcaps")) {
@@ -162,8 +162,9 @@ impl Loader {
             }
         };
         let named = self.cache().iter().filter(|(own, _)| own == name);
-        let ranked = named.filter_map(|(_, path)| Some((rank(path)?, path)));
-        ranked.min_by_key(|(rank, _)| *rank).map(|(_, path)| under(&self.disk.root, path))
+        let mut ranked: Vec<_> = named.filter_map(|(_, path)| Some((rank(path)?, path))).collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().map(|(_, path)| under(&self.disk.root, path)).collect()
     }
 
     fn cache(&self) -> &[(String, PathBuf)] {

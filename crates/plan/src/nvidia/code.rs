@@ -107,14 +107,15 @@ impl Code {
                  takes driver {release} or later, or a build for sm_{gpu}"
             ),
             Misfit::NoCode => {
-                let build =
-                    match (gpu, subject.starts_with("torch") || subject.starts_with("libtorch")) {
-                        (..50, _) => "an old build, for CUDA 11 or earlier",
-                        (..75, true) => "the build for CUDA 12.6 from pytorch.org",
-                        (..75, false) => "an older build: CUDA 13 has dropped this GPU",
-                        (100.., _) => "a build for CUDA 12.8 or later",
-                        _ => "another build",
-                    };
+                let is_torch = subject.starts_with("torch ") || subject.starts_with("libtorch");
+                let build = match gpu {
+                    ..50 => "an old build, for CUDA 11 or earlier",
+                    50..75 if is_torch => "torch 2.14 or earlier in its build for CUDA 12.6",
+                    50..75 => "an older release, for CUDA 12 or earlier",
+                    110 => "a build for CUDA 13 that has it",
+                    100.. => "a build for CUDA 12.8 or later that has it",
+                    _ => "another build",
+                };
                 format!(
                     "{subject} has no code for {card}, only for {}. It takes {build}, or one from \
                      source for sm_{gpu}",

@@ -24,7 +24,8 @@ pub(super) const ABOUT: About = About {
                  in the search.",
     limits: "Every other `libcuda` stays. A program that links it has it before gpushim runs, so \
              there it takes `gpushim run`, and the library alone only names the cause. A \
-             compatibility copy is known by a folder with `compat` in its name.",
+             compatibility copy is known by a folder with `compat` in its name, or by the \
+             driver's own beside it.",
     upstream: "",
     links: &[
         "https://github.com/NVIDIA/nvidia-container-toolkit/issues/1679",

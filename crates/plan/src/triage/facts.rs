@@ -100,7 +100,7 @@ pub struct Gfx1151 {
 pub struct Libcuda {
     /// The loader's choice.
     pub first: Option<DriverLibrary>,
-    /// A later one that is the driver's own.
+    /// The driver's own, if that is another.
     pub own: Option<PathBuf>,
 }
 
@@ -122,6 +122,8 @@ pub enum LibcudaKind {
     Compatibility(String),
     /// Any other with a release in its name.
     Driver(String),
+    /// It is no sound library.
+    Damaged,
     /// WSL's, Jetson's, ZLUDA's and so on.
     Other,
 }
@@ -133,7 +135,7 @@ impl DriverLibrary {
             LibcudaKind::Compatibility(release) | LibcudaKind::Driver(release) => {
                 Version::leading(release).map(|release| release.major)
             }
-            LibcudaKind::Stub | LibcudaKind::Other => None,
+            LibcudaKind::Stub | LibcudaKind::Damaged | LibcudaKind::Other => None,
         }
     }
 }

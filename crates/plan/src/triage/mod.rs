@@ -5,13 +5,15 @@ mod amd;
 mod cards;
 mod code;
 mod facts;
+mod libcuda;
 mod nvidia;
 
 pub use code::code_misfit;
 pub use facts::{
     Card, DeviceFile, Diagnosis, DriverLibrary, Gfx1151, Host, Libcuda, LibcudaKind, Rocr,
 };
-pub use nvidia::{driver_too_old, uvm_after_failure, wrong_libcuda};
+pub use libcuda::{driver_too_old, mismatch_after_failure, wrong_libcuda};
+pub use nvidia::{fabric_after_failure, uvm_after_failure};
 
 use crate::devices::{Machine, Vendor};
 
@@ -25,7 +27,11 @@ pub fn diagnose(
 ) -> Vec<Diagnosis> {
     let mut found = cards::diagnose(vendor, host, machine);
     match vendor {
-        Vendor::Nvidia => found.extend(nvidia::diagnose(host, machine, libcuda)),
+        Vendor::Nvidia if !machine.has(vendor) => {}
+        Vendor::Nvidia => {
+            found.extend(nvidia::diagnose(host, machine));
+            found.extend(libcuda::diagnose(host, machine, libcuda));
+        }
         Vendor::Amd => {
             found.extend(rocr.into_iter().flat_map(|rocr| amd::diagnose(host, machine, rocr)))
         }

@@ -36,6 +36,11 @@ pub fn check(
     bitsandbytes::check(&environment, report);
     for package in &packages {
         troubles::check(&environment, package, report);
+        let mut libraries =
+            package.files.iter().filter_map(|file| environment.loader.read(file).ok());
+        if libraries.any(|library| library.needed.iter().any(|name| name == "libcuda.so.1")) {
+            report.note_linked_driver();
+        }
         let (title, cuda) = (package.package.title(), package.cuda);
         let misfit = package
             .vendors
