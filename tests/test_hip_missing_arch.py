@@ -17,6 +17,8 @@ LAST = [RX6800, RX6800.twin(0x04), IGPU]
 # HIP 5.7 fails only the GPU that lacks code.
 each_release = pytest.mark.parametrize("version", rocm.RELEASES[1:])
 CRASHING = "7.2.4"
+# That fix would rescue a lone gfx1036, and explains any launch that has no code.
+NO_OVERRIDE = "-gfx-override"
 
 
 def said(result):
@@ -77,7 +79,7 @@ def test_only_the_gpu_without_code_fails(shim, tmp_path, gpus, version):
 def test_hip_5_needs_no_help(shim, first):
     alone = run(every_gpu("5.7.1"), first)
     assert outcomes(alone) == expected(FIRST)
-    assert run(every_gpu("5.7.1"), shim.on(), first) == alone
+    assert run(every_gpu("5.7.1"), shim.on(fixes=NO_OVERRIDE), first) == alone
 
 
 @pytest.mark.parametrize("late", [False, True], ids=["early", "late"])
@@ -90,11 +92,11 @@ def test_a_lone_gpu_without_code_gives_an_error_and_no_crash(shim, tmp_path, pac
     assert run(program, machine).status == -signal.SIGSEGV
     assert run(program, shim.on(mode="dry-run"), machine).status == -signal.SIGSEGV
 
-    result = run(program, shim.on(), machine).ok()
+    result = run(program, shim.on(fixes=NO_OVERRIDE), machine).ok()
     assert result.lines == ["GPU 0 gfx1036: launch failed: hipErrorInvalidDeviceFunction"] * 2
     (line,) = said(result)
     assert line.startswith(f"gpushim: {FIX}: a launch failed on GPU 0 (gfx1036")
-    assert line.endswith("It needs a build for this GPU")
+    assert "only for gfx908, gfx1030. It needs a build for this GPU" in line
 
 
 def test_behind_a_compressed_bundle_the_good_gpu_gets_the_mask_that_cures_it(shim, first):
@@ -210,7 +212,8 @@ def test_other_bundles_pass_through_unchanged(shim, first, reports, kind, why):
 )
 def test_it_stays_out_where_no_good_gpu_suffers(shim, first, reports, code, setup):
     program = every_gpu("6.3.3", code)
-    assert run(program, shim.on(report_dir=reports), first, setup) == run(program, first, setup)
+    ours = shim.on(report_dir=reports, fixes=NO_OVERRIDE)
+    assert run(program, ours, first, setup) == run(program, first, setup)
     assert reports.fix(FIX) == ("not-needed", 0)
 
 

@@ -6,6 +6,7 @@ mod cure;
 pub mod devices;
 pub mod driver_library;
 pub mod exit_frees;
+mod gfx_override;
 mod hip_missing_arch;
 mod hip_pool_retry;
 #[cfg(feature = "metal")]
@@ -32,6 +33,7 @@ use crate::attempt::attempt;
 
 /// [`driver_library`] and [`wheels`] need none of a [`Cure`]'s ways in: the `dlopen` hook calls them.
 const CURES: &[(Fix, &dyn Cure)] = &[
+    (Fix::GfxOverride, &gfx_override::GfxOverride),
     (Fix::HipMissingArch, &hip_missing_arch::HipMissingArch),
     (Fix::HipPoolRetry, &hip_pool_retry::HipPoolRetry),
     (Fix::PoolUnsupported, &pool_unsupported::PoolUnsupported),

@@ -12,6 +12,7 @@ from harness.process import Setup, preload, variables
 __all__ = ["GIB", "Gpu", "kernel_machine", "machine", "write_sysroot"]
 
 RX6800 = Gpu("AMD Radeon RX 6800", "gfx1030", 0x73BF, 60, 16 * GIB, 0x03, 0x8D1F2E6A41C07B35)
+RX6700 = Gpu("AMD Radeon RX 6700 XT", "gfx1031", 0x73DF, 40, 12 * GIB, 0x08, 0)
 RX7900 = Gpu("Radeon RX 7900 XTX", "gfx1100", 0x744C, 96, 24 * GIB, 0x0C, 0x5B72C9E0D3A8146F)
 MI50 = Gpu("AMD Instinct MI50", "gfx906", 0x66A1, 60, 16 * GIB, 0x23, 0x3E94A1C172DC76B2, True)
 MI100 = Gpu("AMD Instinct MI100", "gfx908", 0x738C, 120, 32 * GIB, 0x43, 0xC6057F3B98E24DA1, True)

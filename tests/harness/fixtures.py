@@ -177,6 +177,20 @@ LLAMA_CPP = _with_all_it_loads(
     brings=("libamdhip64-6=6.4",),
     files=("usr/bin/llama-*", "*/rocblas/*gfx1100*"),
 )
+# For the HIP 7.2 above. Of its kernel files, it has only those of sgemm for two architectures.
+ROCBLAS = Debian(
+    "rocblas",
+    ("librocblas5=7.2", "libroctx64-4"),
+    _MOVING_SUITES,
+    files=(
+        f"{LIBRARIES}/*.so.*",
+        *(
+            f"*/rocblas/*{kind}*gfx1[01][03]0[.-]*"
+            for kind in ("_lazy", "Kernels", "_SS_*Ailk_Bljk")
+        ),
+        "*/rocblas/*_SS_*Ailk_Bljk*fallback.dat",
+    ),
+)
 MIOPEN = _with_all_it_loads("miopen", "libmiopen1=7.2", files=("usr/lib/llvm-*/lib/clang/*",))
 
 # include/hip. The runtime packages have no headers; Triton's wheels carry AMD's.
@@ -417,6 +431,7 @@ ALL: tuple[Fixture, ...] = (
     *DEBIAN_HIP.values(),
     LLAMA_CPP,
     MIOPEN,
+    ROCBLAS,
     *TORCH.values(),
     *(OLD_CTRANSLATE2, ONNXRUNTIME_CPU, ONNXRUNTIME, JAX, BITSANDBYTES, CUPY, VLLM),
     *(NEW_TENSORFLOW_RECORDS, TORCHAUDIO),

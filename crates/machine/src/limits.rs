@@ -19,3 +19,12 @@ pub const MAX_RECORD_BYTES: usize = 32 << 20;
 
 /// The most shared libraries of one package.
 pub const MAX_PACKAGE_LIBRARIES: usize = 4096;
+
+/// The most AMD bundles in one file. There is one for each source file, and PyTorch has hundreds.
+pub const MAX_BUNDLES: usize = 8192;
+
+/// How much of a compressed bundle is read for its table: a block of zstd, and its headers.
+pub const MAX_PACKED_BYTES: usize = 132 << 10;
+
+/// The most files in rocBLAS's folder of kernels. It has about a hundred for each architecture.
+pub const MAX_KERNEL_FILES: usize = 16_384;

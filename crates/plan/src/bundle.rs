@@ -3,7 +3,7 @@
 //! The layout is the magic, a count, and for each entry an offset, a size, an id's length and the
 //! id. Numbers are little-endian `u64`s, and offsets count from the magic.
 
-use crate::amd::Isa;
+use crate::amd::{CodeTarget, Isa};
 
 /// HIP hands comgr this many bytes of a bundle, so a header has to fit in them.
 pub const HEADER_SIZE: usize = 4096;
@@ -59,6 +59,23 @@ impl<'a> Reader<'a> {
         let (offset, size, id_length) = (self.number()?, self.number()?, self.number()?);
         Some((offset, size, self.bytes(id_length)?))
     }
+}
+
+/// The targets of the bundle that starts with `header`, whatever their kind, and its length.
+pub fn contents(header: &[u8]) -> Option<(Vec<CodeTarget>, u64)> {
+    let mut reader = Reader(header.get(..HEADER_SIZE).unwrap_or(header).strip_prefix(MAGIC)?);
+    let (mut targets, mut length) = (Vec::new(), MAGIC.len() as u64);
+    for _ in 0..reader.number()? {
+        let (offset, size, id) = reader.entry()?;
+        length = length.max(offset.checked_add(size)?);
+        let id = String::from_utf8_lossy(id);
+        // Older compilers wrote `hip-`, and one dash less before the target.
+        let name = id.split_once("-amdhsa-").map_or("", |(_, name)| name.trim_start_matches('-'));
+        if size > 0 && !id.starts_with(HOST_ID) {
+            targets.push(CodeTarget::named(name));
+        }
+    }
+    Some((targets, length))
 }
 
 impl<'a> Bundle<'a> {

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeFrom;
 use std::{mem, ptr, slice};
 
-use gpushim_plan::amd::{Device, Isa, hip_switch};
+use gpushim_plan::amd::{Advice, Device, Isa, hip_switch};
 use gpushim_plan::bundle::{Bundle, HEADER_SIZE, Untouchable};
+use gpushim_plan::rules::gfx_override;
 use gpushim_plan::rules::hip_missing_arch as rule;
 use gpushim_plan::{Fix, FixState};
 
 use crate::fixes::support::amd::{self, Machine};
+use crate::fixes::support::no_code;
 use crate::watch::outcomes;
 use gpushim_host::loader::memory;
 use gpushim_host::log::{Level, debug};
@@ -93,7 +95,7 @@ impl Hip {
         let code = bundle.code();
         let gpus = match &self.devices {
             Some(devices) => amd::isas(devices),
-            None => self.machine.all_isas(&environment::variable),
+            None => self.possible_isas(),
         };
         let missing = rule::missing_architectures(&gpus, &code);
         if missing.is_empty() {
@@ -104,6 +106,15 @@ impl Hip {
         let distance = ours.wrapper.bundle.wrapping_sub(wrapper.bundle) as u64;
         ours.header = bundle.aliased_header(&missing, distance).inspect_err(passed_on).ok()?;
         Some(FatBinary { code, substitute: (self.state() == FixState::Applied).then_some(ours) })
+    }
+
+    /// Every name that a GPU may have by the time that HIP starts.
+    fn possible_isas(&self) -> Vec<Isa> {
+        let may_rename = settings().allows(Fix::GfxOverride)
+            && self.machine.gpus.iter().any(gfx_override::may_rename);
+        let mut isas = self.machine.all_isas(&environment::variable);
+        isas.extend(may_rename.then_some(gfx_override::GFX1030));
+        isas
     }
 
     fn state(&self) -> FixState {
@@ -161,7 +172,13 @@ impl Hip {
     pub fn explain(&mut self, number: usize) -> Option<String> {
         let is_explained = mem::replace(self.lacking.get_mut(&number)?, true);
         let devices = self.devices.as_ref().filter(|all| !is_explained && number < all.len())?;
+        no_code::is_news(number);
         let (gpu, cure) = (self.describe(devices, number), self.mask_without_lacking(devices));
+        if cure == Advice::REBUILD
+            && let Some(explanation) = no_code::explain(self.machine, devices[number])
+        {
+            return Some(format!("a launch failed on {gpu}: {explanation}"));
+        }
         Some(format!("a launch failed on {gpu}, which this program has no code for. {cure}"))
     }
 
@@ -175,6 +192,7 @@ impl Hip {
             return self.explain(number);
         }
         let (gpu, alone) = (self.describe(devices, number), device.hip_mask_index);
+        no_code::is_news(number);
         self.in_doubt.insert(number).then(|| {
             format!(
                 "a launch failed on {gpu}. This program has no code for it, or none for a GPU \
@@ -184,8 +202,7 @@ impl Hip {
     }
 
     fn describe(&self, devices: &[Device], number: usize) -> String {
-        let device = devices[number];
-        format!("GPU {number} ({} at {})", device.isa, self.machine.gpus[device.gpu].pci)
+        self.machine.describe(number, devices[number])
     }
 
     fn mask_without_lacking(&self, devices: &[Device]) -> String {
@@ -194,7 +211,7 @@ impl Hip {
             |isa| self.lacking.keys().any(|&n| devices.get(n).is_some_and(|d| d.isa == isa));
         let kept = (0..devices.len()).filter(|&number| !lacks(devices[number].isa));
         match join(kept.map(|number| devices[number].hip_mask_index), ",") {
-            mask if mask.is_empty() => "It needs a build for this GPU".to_owned(),
+            mask if mask.is_empty() => Advice::REBUILD.to_owned(),
             mask => format!("To leave it out: HIP_VISIBLE_DEVICES={mask}"),
         }
     }

@@ -13,11 +13,6 @@ use std::ffi::c_int;
 use std::mem;
 
 use gpushim_abi::arguments::{Launch, Register, Unregister};
-use gpushim_abi::constants::{
-    hipErrorInvalidDeviceFunction, hipErrorInvalidImage, hipErrorInvalidKernelFile,
-    hipErrorNoBinaryForGpu, hipErrorSharedObjectInitFailed,
-};
-use gpushim_abi::types::{Status, Stream};
 use gpushim_abi::{Function, Role};
 use gpushim_plan::FixState;
 use gpushim_plan::amd::distinct;
@@ -26,21 +21,13 @@ use gpushim_plan::rules::hip_missing_arch as rule;
 use self::fat_binaries::{FIX, Hip, Wrapper};
 use super::cure::Cure;
 use super::support::amd::Machine;
+use super::support::launches::{NO_CODE, device_of};
 use super::support::{Error, attempt, hip_start};
 use crate::watch::outcomes;
 use gpushim_host::fork::Shared;
 use gpushim_host::log::{Level, warn};
 use gpushim_host::{contain, environment, settings};
 use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage};
-
-/// What a launch returns when its code cannot be loaded. It differs by release.
-const NO_CODE: [Status; 5] = [
-    hipErrorInvalidDeviceFunction,
-    hipErrorInvalidImage,
-    hipErrorNoBinaryForGpu,
-    hipErrorInvalidKernelFile,
-    hipErrorSharedObjectInitFailed,
-];
 
 static COPIES: Shared<Vec<Hip>> = Shared::new(Vec::new());
 
@@ -158,15 +145,6 @@ fn refuse_launch(call: &Call, next: Next, device: usize) -> usize {
     }
     // SAFETY: HIP refuses a null kernel with "invalid device function", and notes that error.
     next.call(&unsafe { call.with(Launch { kernel: 0 }) })
-}
-
-/// Unlike `hipGetDevice`, this leaves a launch's error for `hipGetLastError`.
-fn device_of(call: &Call) -> Option<c_int> {
-    let query = call.route().runtime.memory()?.hip.as_ref()?.stream_device?;
-    // HIP 6.3 would take `hipStreamLegacy` for a pointer here.
-    let stream = Some(call.stream()?).filter(|stream| !stream.is_default());
-    // SAFETY: HIP checks the stream, which is the program's own.
-    Some(unsafe { query(stream.unwrap_or(Stream::NULL)) }).filter(|&device| device >= 0)
 }
 
 #[cold]

@@ -6,7 +6,8 @@ use gpushim_machine::Error;
 use gpushim_plan::amd::{self, Device, Gpu, Isa, Lookup};
 use gpushim_plan::{Release, Version};
 
-use gpushim_host::{environment, fork, settings};
+use super::rocr_override;
+use gpushim_host::{fork, settings};
 
 #[derive(Clone, Copy)]
 pub struct Machine {
@@ -25,7 +26,12 @@ impl Machine {
 
     /// What HIP would show if it started now.
     pub fn devices(self) -> Vec<Device> {
-        amd::hip_devices(self.gpus, self.hip, &environment::variable)
+        amd::hip_devices(self.gpus, self.hip, &rocr_override::variable)
+    }
+
+    /// How a line names HIP's device `number`.
+    pub fn describe(self, number: usize, device: Device) -> String {
+        format!("GPU {number} ({} at {})", device.isa, self.gpus[device.gpu].pci)
     }
 
     /// The architecture of every GPU, hidden or not: the program may yet change its mask.

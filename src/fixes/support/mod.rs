@@ -3,8 +3,12 @@
 pub mod amd;
 pub mod hip_environment;
 pub mod hip_start;
+pub mod launches;
+pub mod loaded_code;
+pub mod no_code;
 pub mod out_of_memory;
 pub mod pools;
+pub mod rocr_override;
 
 pub use crate::attempt::{Error, attempt};
 use gpushim_host::loader::modules::Module;

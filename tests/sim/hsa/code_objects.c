@@ -15,7 +15,8 @@ typedef struct {
 
 static size_t padded(size_t size) { return (size + 3) / 4 * 4; }
 
-static Value find_metadata(const uint8_t *image) {
+// A code object that was linked from several has a note for each. This finds one, by its number.
+static Value find_metadata(const uint8_t *image, size_t number) {
     const Elf64_Ehdr *elf = (const Elf64_Ehdr *)image;
     if (memcmp(elf->e_ident, ELFMAG, SELFMAG) != 0 || elf->e_machine != EM_AMDGPU)
         return (Value){.kind = VALUE_ABSENT};
@@ -27,7 +28,8 @@ static Value find_metadata(const uint8_t *image) {
         while (next < end) {
             const Elf64_Nhdr *note = (const Elf64_Nhdr *)next;
             const uint8_t *contents = next + sizeof *note + padded(note->n_namesz);
-            if (note->n_type == NOTE_AMDGPU_METADATA) return msgpack_read(contents);
+            if (note->n_type == NOTE_AMDGPU_METADATA && number-- == 0)
+                return msgpack_read(contents);
             next = contents + padded(note->n_descsz);
         }
     }
@@ -93,14 +95,21 @@ hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t handle, hsa_
                                                    hsa_loaded_code_object_t *loaded) {
     Executable *executable = OBJECT(Executable, handle);
     const Agent *gpu = OBJECT(Agent, agent);
-    Value metadata = find_metadata(OBJECT(uint8_t, reader));
+    const uint8_t *image = OBJECT(uint8_t, reader);
+    Value metadata = find_metadata(image, 0);
     if (metadata.kind != VALUE_MAP) return HSA_STATUS_ERROR_INVALID_CODE_OBJECT;
     if (!runs_on(metadata, gpu)) return HSA_STATUS_ERROR_INCOMPATIBLE_ARGUMENTS;
 
-    Value kernels = msgpack_field(metadata, "amdhsa.kernels");
-    *executable = (Executable){kernels.number, allocate(kernels.number * sizeof(Kernel))};
-    for (size_t i = 0; i < kernels.number; i++)
-        executable->kernels[i] = read_kernel(msgpack_element(kernels, i), gpu);
+    size_t count = 0;
+    for (size_t note = 0; (metadata = find_metadata(image, note)).kind == VALUE_MAP; note++)
+        count += msgpack_field(metadata, "amdhsa.kernels").number;
+    *executable = (Executable){0, allocate(count * sizeof(Kernel))};
+    for (size_t note = 0; (metadata = find_metadata(image, note)).kind == VALUE_MAP; note++) {
+        Value kernels = msgpack_field(metadata, "amdhsa.kernels");
+        for (size_t i = 0; i < kernels.number; i++)
+            executable->kernels[executable->kernel_count++] =
+                read_kernel(msgpack_element(kernels, i), gpu);
+    }
     return HSA_STATUS_SUCCESS;
 }
 

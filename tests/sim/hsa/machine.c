@@ -49,13 +49,24 @@ static bool read_gpu(unsigned node, const GfxVersion *override, Agent *gpu) {
     return read_render_node(read_property(&properties, "drm_render_minor"), &gpu->render);
 }
 
+static bool parse_override(const char *text, GfxVersion *gfx) {
+    char extra;
+    return sscanf(text, "%u.%u.%u%c", &gfx->major, &gfx->minor, &gfx->stepping, &extra) == 3;
+}
+
 static size_t read_gpus(const GfxVersion *override, Agent *gpus) {
     size_t count = 0;
     for (unsigned node = 1;; node++) {
         Path folder = sysroot_path(TOPOLOGY "/nodes/%u", node);
         if (access(folder.text, F_OK) != 0) return count;
         if (node == MAX_AGENTS) die("the machine has too many GPUs");
-        count += read_gpu(node, override, &gpus[count]);
+        // As from ROCr 6.3, whose numbers leave no gaps for the GPUs that it skips.
+        char name[64];
+        snprintf(name, sizeof name, "HSA_OVERRIDE_GFX_VERSION_%zu", count + 1);
+        GfxVersion own;
+        const char *text = getenv(name);
+        if (text && !parse_override(text, &own)) die("a malformed %s needs the real ROCr", name);
+        count += read_gpu(node, text ? &own : override, &gpus[count]);
     }
 }
 
@@ -76,11 +87,8 @@ hsa_status_t hsa_init(void) {
     if (agent_count > 0) return HSA_STATUS_SUCCESS;
 
     GfxVersion gfx;
-    char extra;
     const char *override = getenv("HSA_OVERRIDE_GFX_VERSION");
-    if (override && sscanf(override, "%u.%u.%u%c", &gfx.major, &gfx.minor, &gfx.stepping,
-                           &extra) != 3)
-        return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
+    if (override && !parse_override(override, &gfx)) return HSA_STATUS_ERROR_OUT_OF_RESOURCES;
 
     Path host_bank = sysroot_path(TOPOLOGY "/nodes/0/mem_banks/0/properties");
     agents[agent_count++] = (Agent){.memory_size = read_property(&host_bank, "size_in_bytes")};

@@ -1,4 +1,8 @@
 //! The GPU code in a library's file, by the architectures that it was built for.
 
+pub mod amd;
+pub mod amd_bundles;
+mod amd_compressed;
+pub mod amd_rocblas;
 pub mod nvidia;
 pub mod section;

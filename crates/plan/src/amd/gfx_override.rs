@@ -12,16 +12,19 @@ pub const PER_NODE_OVERRIDE_SINCE: Version = Version::new(6, 3);
 /// the runtime from starting.
 pub(super) fn apparent_processor(gpu: &Gpu, release: Version, env: Lookup) -> Option<Processor> {
     let per_node = release >= PER_NODE_OVERRIDE_SINCE;
-    let own = match gpu.access {
-        Access::Granted { runtime_node } if per_node => env(&format!("{OVERRIDE}_{runtime_node}")),
-        _ => None,
-    };
+    let own = own_variable(gpu, release).and_then(|name| env(&name));
     let Some(value) = own.or_else(|| env(OVERRIDE)) else {
         return Some(gpu.processor);
     };
     let named = parse(&value)?;
     let cancelled = per_node && named == Processor::new(0, 0, 0);
     Some(if cancelled { gpu.processor } else { named })
+}
+
+/// The variable that renames `gpu` alone, if the release has one.
+pub(crate) fn own_variable(gpu: &Gpu, release: Version) -> Option<String> {
+    let Access::Granted { runtime_node } = gpu.access else { return None };
+    (release >= PER_NODE_OVERRIDE_SINCE).then(|| format!("{OVERRIDE}_{runtime_node}"))
 }
 
 /// The processor that the runtime reads in an override.

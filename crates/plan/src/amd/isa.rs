@@ -43,10 +43,16 @@ impl FromStr for Isa {
 
     /// Like HIP, accepts the modes only in alphabetical order.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (rest, xnack) = strip_mode(text, ":xnack");
-        let (rest, sramecc) = strip_mode(rest, ":sramecc");
+        let (rest, sramecc, xnack) = split_modes(text);
         Ok(Self { processor: rest.parse()?, sramecc, xnack })
     }
+}
+
+/// The name without its modes, and then `sramecc` and `xnack`.
+pub(super) fn split_modes(text: &str) -> (&str, Option<bool>, Option<bool>) {
+    let (rest, xnack) = strip_mode(text, ":xnack");
+    let (rest, sramecc) = strip_mode(rest, ":sramecc");
+    (rest, sramecc, xnack)
 }
 
 fn strip_mode<'a>(text: &'a str, name: &str) -> (&'a str, Option<bool>) {

@@ -11,25 +11,32 @@
 
 mod c_number;
 mod chip;
+mod code_target;
 mod devices;
 mod gfx_override;
 mod gpu;
+mod gpu_code;
 mod hip_mask;
 mod isa;
 mod listing;
+mod no_code;
 mod processor;
 mod rocr_mask;
 mod support;
 mod switch;
 mod xnack;
 
+pub use code_target::CodeTarget;
 pub use devices::{Device, hip_devices, isa_of};
 pub use gfx_override::PER_NODE_OVERRIDE_SINCE;
+pub(crate) use gfx_override::own_variable;
 pub(crate) use gfx_override::parse as parse_override;
 pub use gpu::{Access, Gpu, Uuid};
+pub use gpu_code::{Build, Part};
 pub(crate) use hip_mask::variable_in_use as hip_mask_in_use;
 pub use isa::{Isa, distinct};
 pub(crate) use listing::listing;
+pub use no_code::Advice;
 pub use processor::{ParseTargetError, Processor};
 pub use support::ASSUMED_HIP;
 pub use switch::hip_switch;

@@ -31,9 +31,10 @@ macro_rules! rules {
     };
 }
 
-// Repairs of variables apply in this order.
+// Repairs of variables apply in this order, and fixes hear of HIP's start in it.
 rules! {
     HipMixedArch => hip_mixed_arch,
+    GfxOverride => gfx_override,
     HipMissingArch => hip_missing_arch,
     HipPoolRetry => hip_pool_retry,
     HipPoolCorruption => hip_pool_corruption,

@@ -1,0 +1,99 @@
+//! Advice where the override was not for us to set: for other cards, and for code that came late.
+//!
+//! A want of code shows as a launch that fails, or as an `abort` in rocBLAS or HIP. Nothing is read
+//! until then.
+
+use std::sync::OnceLock;
+
+use gpushim_abi::{Function, Role};
+use gpushim_host::loader::imports;
+use gpushim_host::loader::modules::Module;
+use gpushim_host::log::{self, Level, warn};
+use gpushim_host::{SavedErrno, contain, fork};
+use gpushim_machine::gpu_code::amd::is_rocblas;
+use gpushim_plan::amd::{Build, Device, Part};
+use gpushim_runtimes::{Call, Layer, Next, Runtime, Stage};
+
+use crate::fixes::support::amd::Machine;
+use crate::fixes::support::{launches, loaded_code, no_code, rocr_override};
+
+/// Set if the machine has an AMD GPU, and anyone is listening.
+static MACHINE: OnceLock<Machine> = OnceLock::new();
+
+pub fn prepare(runtime: &'static Runtime, machine: Machine) {
+    if !machine.gpus.is_empty() && log::shows(Level::Warn) {
+        fork::postponed(|| MACHINE.get_or_init(|| machine));
+        watch(runtime.extent.start, hip_aborts);
+    }
+}
+
+/// rocBLAS links HIP, so that has been prepared by the time it starts.
+#[inline]
+pub fn concerns(module: &Module) -> bool {
+    MACHINE.get().is_some()
+        && module.dynamic.soname().is_some_and(|name| is_rocblas(name.to_bytes()))
+}
+
+pub fn watch_rocblas(address: usize) {
+    watch(address, rocblas_aborts);
+}
+
+fn watch(module: usize, hook: extern "C" fn() -> !) {
+    // Without the hook, only the advice is lost.
+    // SAFETY: the module is relocated, and the hook ends in `abort`.
+    _ = unsafe { imports::redirect(module, &[c"abort"], hook as usize) };
+}
+
+pub fn layer(function: Function) -> Option<Layer> {
+    (function.role() == Role::Launch && MACHINE.get().is_some())
+        .then(|| Layer::new(Stage::Notes, launch))
+}
+
+extern "C-unwind" fn launch(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
+    if launches::NO_CODE.contains(&Call::status(result)) {
+        let _errno = SavedErrno::now();
+        contain(|| explain_launch(call));
+    }
+    result
+}
+
+#[cold]
+fn explain_launch(call: &Call) -> Option<()> {
+    rocr_override::forget_unless_read();
+    let number = launches::device_of(call)? as usize;
+    let machine = Machine::seen_by(call.route().runtime.release).ok()?;
+    let device = *no_code::is_news(number).then(|| machine.devices())?.get(number)?;
+    let explanation = no_code::explain(machine, device)?;
+    warn!("a launch failed on {}: {explanation}", machine.describe(number, device));
+    Some(())
+}
+
+extern "C" fn rocblas_aborts() -> ! {
+    abort_after("rocBLAS", |build, devices| {
+        let files = build.parts.iter().find(|part| part.name == Part::KERNEL_FILES)?;
+        devices.iter().position(|device| !build.runs(files, device.isa))
+    })
+}
+
+/// HIP also aborts when a kernel faults, which a GPU that is not in use must not be blamed for.
+extern "C" fn hip_aborts() -> ! {
+    abort_after("HIP", |build, devices| {
+        devices.iter().all(|one| build.fails_on(one.isa)).then_some(0)
+    })
+}
+
+/// HIP is asked nothing, since it may hold its locks.
+fn abort_after(who: &str, culprit: fn(&Build, &[Device]) -> Option<usize>) -> ! {
+    contain(|| {
+        let &machine = MACHINE.get()?;
+        rocr_override::forget_unless_read();
+        let (build, devices) = (loaded_code::build(machine.hip), machine.devices());
+        let number = culprit(&build, &devices).filter(|&number| no_code::is_news(number))?;
+        let &device = devices.get(number)?;
+        let explanation = no_code::explain_in(&build, machine, device)?;
+        warn!("{who} is aborting. On {}, {explanation}", machine.describe(number, device));
+        Some(())
+    });
+    std::process::abort()
+}

@@ -1,0 +1,129 @@
+//! Makes a gfx103x pass for a gfx1030, when the program has code for that and none for the card.
+//!
+//! ROCr reads the override with `getenv` as it starts. We answer its import of that, so neither the
+//! program nor its children see a variable. The choice is made then, when the masks are final.
+
+mod failures;
+
+use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
+
+use gpushim_abi::Function;
+use gpushim_host::loader::imports;
+use gpushim_host::loader::modules::{self, Module};
+use gpushim_host::log::Level;
+use gpushim_host::{SavedErrno, environment, fork, settings};
+use gpushim_plan::devices::{Detail, OVERRIDE, Vendor};
+use gpushim_plan::rules::gfx_override::{self as rule, Override};
+use gpushim_plan::{Fix, FixState};
+use gpushim_runtimes::{Layer, Runtime};
+
+use super::cure::Cure;
+use super::devices::planning;
+use super::support::amd::Machine;
+use super::support::{Error, attempt, hip_start, loaded_code, rocr_override};
+use crate::watch::outcomes;
+
+const FIX: Fix = Fix::GfxOverride;
+
+/// Set once HIP is loaded on a machine that has such a card.
+static MACHINE: OnceLock<Machine> = OnceLock::new();
+
+pub struct GfxOverride;
+
+impl Cure for GfxOverride {
+    fn concerns(&self, module: &Module) -> bool {
+        failures::concerns(module) || MACHINE.get().is_some() && is_rocr(module)
+    }
+
+    /// Some builds of HIP open ROCr only as they start.
+    fn module_starting(&self, address: usize) -> Result<(), Error> {
+        match modules::with_one(address, is_rocr) {
+            Some(true) => answer_getenv_of(address),
+            _ => Ok(failures::watch_rocblas(address)),
+        }
+    }
+
+    fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
+        // Most programs that cannot read the topology have no need of this fix, and hear nothing.
+        let Ok(machine) = Machine::seen_by(runtime.release) else { return Ok(()) };
+        if machine.gpus.iter().any(rule::may_rename) {
+            fork::postponed(|| MACHINE.get_or_init(|| machine));
+            let start = |module: &Module| module.extent().start;
+            let loaded: Vec<_> =
+                modules::with_all(|all| all.iter().filter(|one| is_rocr(one)).map(start).collect());
+            loaded.into_iter().try_for_each(answer_getenv_of)?;
+            // The other fixes count the GPUs just before ROCr starts, and this one is called first.
+            _ = hip_start::listen(runtime, || _ = attempt(FIX, || Ok(choice())));
+        }
+        failures::prepare(runtime, machine);
+        Ok(())
+    }
+
+    fn layer(&self, _: &'static Runtime, function: Function) -> Option<Layer> {
+        failures::layer(function)
+    }
+}
+
+/// Up to ROCm 6.2, the part that reads the override may be a library of its own.
+#[cold]
+fn is_rocr(module: &Module) -> bool {
+    module.function(c"hsa_init").is_some() || module.function(c"hsaKmtOpenKFD").is_some()
+}
+
+fn answer_getenv_of(module: usize) -> Result<(), Error> {
+    // SAFETY: it is starting, or HIP has started after it, so it is relocated. The hook is a `getenv`.
+    match unsafe { imports::redirect(module, &[c"getenv"], getenv as *const () as usize) } {
+        // A tool that wraps `hsa_init` need not read any variable.
+        Ok(_) | Err(imports::Error::NotImported(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
+    // SAFETY: the caller passes a C string.
+    let (value, name) = unsafe { (libc::getenv(name), CStr::from_ptr(name)) };
+    let Some(name) =
+        name.to_str().ok().filter(|name| value.is_null() && name.starts_with(OVERRIDE))
+    else {
+        return value;
+    };
+    let _errno = SavedErrno::now();
+    attempt(FIX, || Ok(answer(name))).flatten().map_or(value, CStr::as_ptr)
+}
+
+/// We speak only when ROCr asks: if something else had started it already, nothing has changed.
+fn answer(name: &str) -> Option<&'static CStr> {
+    let chosen = choice().filter(|chosen| chosen.value_of(name).is_some())?;
+    let state = settings().state_of(FIX, true);
+    if rocr_override::note_read() {
+        let cause = chosen.cause(MACHINE.get()?.gpus);
+        outcomes::acted(FIX, state, Level::Warn, format!("this program {cause}"));
+    }
+    (state == FixState::Applied).then_some(Override::VALUE)
+}
+
+fn choice() -> Option<&'static Override> {
+    static CHOICE: OnceLock<Option<Override>> = OnceLock::new();
+    let &machine = MACHINE.get()?;
+    // Made outside the cell, as it takes the loader's lock, whose holder may be waiting for the cell.
+    let mut fresh = CHOICE.get().is_none().then(|| choose(machine));
+    fork::postponed(|| {
+        let chosen = CHOICE.get_or_init(|| fresh.take().flatten()).as_ref()?;
+        if settings().state_of(FIX, true) == FixState::Applied {
+            rocr_override::show(chosen);
+        }
+        Some(chosen)
+    })
+}
+
+fn choose(Machine { gpus, hip }: Machine) -> Option<Override> {
+    let env = |name: &str| planning::as_if_applied(name, environment::variable(name));
+    if rule::candidates(gpus, hip, &env).is_empty() {
+        return None;
+    }
+    let both =
+        gpushim_machine::read(settings().sysroot.path(), Detail::Presence, || Ok(Vec::new()));
+    let has_nvidia = both.is_ok_and(|machine| machine.has(Vendor::Nvidia));
+    Override::of(gpus, has_nvidia, &env, &loaded_code::build(hip))
+}

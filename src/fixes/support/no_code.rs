@@ -1,0 +1,43 @@
+//! Says why a GPU cannot run this program, and what would work. Each GPU is explained once.
+
+use std::collections::BTreeSet;
+
+use gpushim_host::fork::Shared;
+use gpushim_plan::amd::{self, Advice, Build, Device};
+use gpushim_plan::{Fix, join};
+
+use super::amd::Machine;
+use super::{loaded_code, rocr_override};
+
+static EXPLAINED: Shared<BTreeSet<usize>> = Shared::new(BTreeSet::new());
+
+/// Whether nothing has been said of device `number` yet. From now on, something has.
+pub fn is_news(number: usize) -> bool {
+    EXPLAINED.with(|explained| explained.insert(number))
+}
+
+/// What the loaded modules lack for `device`, and the way out.
+pub fn explain(machine: Machine, device: Device) -> Option<String> {
+    explain_in(&loaded_code::build(machine.hip), machine, device)
+}
+
+pub fn explain_in(build: &Build, machine: Machine, device: Device) -> Option<String> {
+    let lack = build.describe_lack(device.isa)?;
+    let is_renamed = rocr_override::shown().is_some_and(|ours| ours.gpus.contains(&device.gpu));
+    let real = amd::isa_of(&machine.gpus[device.gpu], machine.hip, &|_| None);
+    let would_run = |real| build.lacking(device.isa).iter().any(|part| build.runs(part, real));
+    if is_renamed && real.is_some_and(would_run) {
+        let name = Fix::GfxOverride.name();
+        return Some(format!(
+            "{lack}. It was loaded after the GPU was renamed: GPUSHIM_FIXES=-{name}"
+        ));
+    }
+    let Advice { text, edits } =
+        Advice::about(device, machine.gpus, &rocr_override::variable, build);
+    let settings =
+        edits.iter().filter_map(|edit| Some(format!("{}={}", edit.name, edit.value.as_ref()?)));
+    Some(match join(settings, " ") {
+        none if none.is_empty() => format!("{lack}. {text}"),
+        settings => format!("{lack}. {text}: {settings}"),
+    })
+}

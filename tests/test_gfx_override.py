@@ -1,0 +1,212 @@
+"""A gfx103x runs a build for gfx1030. Where the override is not ours to set, there is advice."""
+
+import signal
+from dataclasses import replace
+
+import pytest
+
+from harness import amd, compiler, fixtures, hip_bundles, hip_programs, nvidia, rocm
+from harness import shim as builds
+from harness.amd import IGPU, RX6700, RX6800, RX7900
+from harness.debian import LIBRARIES
+from harness.process import run, variables
+
+FIX = "gfx-override"
+PER_NODE = [version for version in rocm.RELEASES if version >= "6.3"]
+RADEON_780M = replace(IGPU, arch="gfx1103", device_id=0x15BF)
+RX9070 = replace(RX7900, arch="gfx1201", device_id=0x7550)
+# rocBLAS's kernels are launched, and compute nothing.
+SKIP_KERNELS = variables(SIM_HSA_SKIP_OTHER_KERNELS=1)
+
+
+def said(result):
+    """On HIP 7.2, another fix speaks of any Radeon."""
+    return [line for line in builds.said(result) if "hip-pool-corruption" not in line]
+
+
+def advised(line):
+    """The variables that a line ends with."""
+    return variables(**dict(word.split("=") for word in line.rpartition(": ")[2].split()))
+
+
+def every_gpu(version, code):
+    return [hip_programs.program("every_gpu", version, code)]
+
+
+def names(shim, tmp_path, gpus, version, code, *setups):
+    """What the real ROCr calls the GPUs, in a program that has `code`."""
+    carrier = [f"-include{hip_bundles.SOURCES}/fat_binary.h"]
+    program = hip_programs.program("list_gpus", version, code, *carrier)
+    result = run([program], shim.on(), amd.kernel_machine(tmp_path, gpus), *setups).ok()
+    found = [line.split()[1] for line in result.lines]
+    spoke = any(line.startswith(f"gpushim: {FIX}") for line in said(result))
+    assert setups or spoke == (found != [gpu.arch for gpu in gpus])
+    return " ".join(found)
+
+
+def steps(version, *words, **plugins):
+    places = {"hip": hip_programs.runtime(version), **plugins}
+    return [hip_programs.host("start_up", version), *(word.format(**places) for word in words)]
+
+
+def with_rocblas(build):
+    rocblas = compiler.link_to(fixtures.ROCBLAS.path / LIBRARIES / "librocblas.so.5")
+    return build("sgemm", "7.2.4", (), *rocblas)
+
+
+def test_rocblas_launches_its_sgemm_on_a_gfx1031_and_aborts_without(shim, tmp_path, reports):
+    sgemm, machine = [with_rocblas(hip_programs.program)], amd.machine(tmp_path / "m", [RX6700])
+    for setup in (variables(), shim.on(fixes=f"-{FIX}"), shim.on(mode="dry-run")):
+        result = run(sgemm, setup, machine, SKIP_KERNELS)
+        assert result.status == -signal.SIGABRT
+        assert "TensileLibrary.dat" in result.stderr and "for GPU arch : gfx1031" in result.stderr
+    assert said(result)[0].endswith("this is a dry run")
+
+    result = run(sgemm, shim.on(report_dir=reports), machine, SKIP_KERNELS).ok()
+    assert result.lines == ["GPU 0 gfx1030: ok"]
+    (line,) = said(result)
+    assert f"none for the gfx1031 at {RX6700.pci_address}" in line
+    assert reports.fix(FIX) == ("applied", 1)
+    # The simulated GPU names a kernel that it is given and does not know.
+    assert "kernel Cijk_Ailk_Bljk_S" in run(sgemm, shim.on(), machine).stderr
+
+
+# Debian has patched its HIP 5.7 to choose gfx1030's code by itself.
+@pytest.mark.parametrize("version", rocm.RELEASES[1:])
+def test_a_launch_fails_without_it_and_gives_the_right_result_with_it(shim, tmp_path, version):
+    program, machine = every_gpu(version, ["gfx1030"]), amd.machine(tmp_path, [RX6700])
+    assert run(program, machine).status != 0
+    result = run(program, shim.on(), machine).ok()
+    assert (result.lines, len(said(result))) == (["GPU 0 gfx1030: ok"], 1)
+
+
+@pytest.mark.parametrize("version", rocm.RELEASES)
+def test_the_real_rocr_renames_that_card_and_no_other(shim, tmp_path, version):
+    code = ["gfx1030", "gfx1100"]
+    assert names(shim, tmp_path / "alike", [RX6800, RX6700], version, code) == "gfx1030 gfx1030"
+    card = "gfx1030" if version in PER_NODE else "gfx1031"
+    assert names(shim, tmp_path / "unlike", [RX7900, RX6700], version, code) == f"gfx1100 {card}"
+
+
+@pytest.mark.parametrize("pack", [bytes, hip_bundles.compressed], ids=["plain", "compressed"])
+@pytest.mark.parametrize(
+    ("other", "version", "expected"),
+    [
+        ("gfx1100", "6.3.3", "gfx1030"),
+        ("gfx1031", "6.3.3", "gfx1031"),
+        ("gfx10-3-generic", "6.3.3", "gfx1030"),
+        ("gfx10-3-generic", "6.4.3", "gfx1031"),
+    ],
+)
+def test_a_build_with_code_that_the_card_runs_is_left_alone(
+    shim, tmp_path, pack, other, version, expected
+):
+    code = hip_bundles.entries(["gfx1030"])
+    code[hip_bundles.entry_id(other)] = hip_bundles.code_object("gfx1031")
+    assert names(shim, tmp_path, [RX6700], version, pack(hip_bundles.bundle(code))) == expected
+
+
+def test_one_library_for_the_card_among_others_keeps_working(shim, tmp_path):
+    own, other = (hip_programs.plugin("every_gpu", "6.3.3", [c]) for c in ("gfx1031", "gfx1030"))
+    program = steps("6.3.3", f"open:{other}", f"open:{own}", "every-gpu")
+    result = run(program, shim.on(), amd.machine(tmp_path, [RX6700])).ok()
+    assert (result.lines, result.stderr) == (["GPU 0 gfx1031: ok"], "")
+
+
+def test_kernel_files_that_the_user_has_added_for_the_card_count(shim, tmp_path):
+    (tmp_path / "TensileLibrary_lazy_gfx1031.dat").touch()
+    (tmp_path / "TensileLibrary_lazy_gfx1030.dat").touch()
+    program = steps("7.2.4", f"open:{with_rocblas(hip_programs.plugin)}", "call:hipStreamCreate")
+    machine = amd.machine(tmp_path / "machine", [RX6700])
+    assert len(said(run(program, shim.on(), machine).ok())) == 1
+    added = variables(ROCBLAS_TENSILE_LIBPATH=tmp_path)
+    assert said(run(program, shim.on(), machine, added).ok()) == []
+
+
+def test_neither_the_program_nor_its_child_sees_the_override(shim, tmp_path):
+    plugin = hip_programs.plugin("every_gpu", "6.3.3", ["gfx1030"])
+    (child,) = every_gpu("6.3.3", ["gfx1031"])
+    shell = f"shell:env | grep OVERRIDE; {child}"
+    words = ["never-see:HSA_OVERRIDE_GFX_VERSION_1", f"open:{plugin}", "every-gpu", shell]
+    result = run(steps("6.3.3", *words), shim.on(), amd.machine(tmp_path, [RX6700])).ok()
+    assert result.lines == ["GPU 0 gfx1030: ok", "GPU 0 gfx1031: ok"]
+
+
+@pytest.mark.parametrize("name", ["HSA_OVERRIDE_GFX_VERSION", "HSA_OVERRIDE_GFX_VERSION_1"])
+def test_the_users_own_value_stands(shim, tmp_path, name):
+    own = variables(**{name: "10.3.2"})
+    assert names(shim, tmp_path, [RX6700], "6.3.3", ["gfx1030"], own) == "gfx1032"
+
+
+def test_an_integrated_gpu_is_enabled_only_where_there_is_no_other(shim, tmp_path):
+    code = ["gfx1030", "gfx1100"]
+    assert names(shim, tmp_path / "alone", [IGPU], "6.3.3", code) == "gfx1030"
+    assert names(shim, tmp_path / "radeon", [IGPU, RX7900], "6.3.3", code) == "gfx1036 gfx1100"
+    assert names(shim, tmp_path / "old", [IGPU, RX6700], "6.1.0", code) == "gfx1036 gfx1031"
+    nvidia.machine(tmp_path / "geforce", [nvidia.RTX4090])
+    assert names(shim, tmp_path / "geforce", [IGPU], "6.3.3", code) == "gfx1036"
+
+
+@pytest.mark.parametrize("version", PER_NODE)
+def test_the_card_works_behind_an_integrated_gpu_that_has_no_code(shim, tmp_path, version):
+    machine = amd.machine(tmp_path, [IGPU, RX6700])
+    result = run(every_gpu(version, ["gfx1030"]), shim.on(), machine)
+    assert "launch failed" in result.lines[0] and result.lines[1] == "GPU 1 gfx1030: ok"
+    assert said(result)[-1].endswith("HIP_VISIBLE_DEVICES=1")
+
+
+def test_it_is_in_time_when_a_librarys_constructor_starts_hip(shim, tmp_path):
+    eager = variables(HIP_ENABLE_DEFERRED_LOADING=0)
+    result = run(every_gpu("6.3.3", ["gfx1030"]), shim.on(), amd.machine(tmp_path, [RX6700]), eager)
+    assert result.ok().lines == ["GPU 0 gfx1030: ok"]
+
+
+@pytest.mark.parametrize("version", ["6.3.3", "6.4.3", "7.2.4"])
+def test_a_build_that_comes_after_hip_has_started_gets_advice_that_works(shim, tmp_path, version):
+    plugin = hip_programs.plugin("every_gpu", version, ["gfx1030"])
+    program = steps(version, "open:{hip}", "call:hipStreamCreate", f"open:{plugin}", "every-gpu")
+    machine = amd.machine(tmp_path, [RX6700])
+    result = run(program, shim.on(), machine)
+    assert ": ok" not in result.stdout
+    (line,) = said(result)
+    assert f"{plugin.name} has no code for gfx1031, only for gfx1030" in line
+    assert "AMD does not support that" in line
+    assert run(program, machine, advised(line)).ok().lines == ["GPU 0 gfx1030: ok"]
+
+
+def test_a_build_for_the_card_that_comes_after_the_override_is_told_how_to_undo_it(shim, tmp_path):
+    own, other = (hip_programs.plugin("every_gpu", "6.3.3", [c]) for c in ("gfx1031", "gfx1030"))
+    program = steps("6.3.3", f"open:{other}", "call:hipStreamCreate", f"open:{own}", "every-gpu")
+    machine = amd.machine(tmp_path, [RX6700])
+    result = run(program, shim.on(), machine)
+    assert "launch failed" in result.stdout
+    undone = run(program, shim.on(), machine, advised(said(result)[-1])).ok()
+    assert undone.lines == ["GPU 0 gfx1031: ok"]
+
+
+def test_it_claims_nothing_if_something_else_has_started_rocr(shim, tmp_path):
+    plugin = hip_programs.plugin("every_gpu", "6.3.3", ["gfx1030"])
+    early = steps("6.3.3", "open:{hip}", "call:hsa_init", f"open:{plugin}", "every-gpu")
+    (line,) = said(run(early, shim.on(), amd.machine(tmp_path, [RX6700])))
+    assert line.startswith("gpushim: a launch failed on GPU 0 (gfx1031")
+    assert line.endswith("HSA_OVERRIDE_GFX_VERSION=10.3.0")
+
+
+def test_rocblas_on_another_card_gets_advice_with_its_risk(shim, tmp_path):
+    sgemm = [with_rocblas(hip_programs.program)]
+    machine = amd.machine(tmp_path, [RADEON_780M]) + SKIP_KERNELS
+    result = run(sgemm, shim.on(), machine)
+    assert result.status == -signal.SIGABRT
+    (line,) = said(result)
+    assert line.startswith("gpushim: rocBLAS is aborting. On GPU 0 (gfx1103")
+    assert "wrong results" in line
+    assert run(sgemm, machine, advised(line)).ok().lines == ["GPU 0 gfx1100: ok"]
+
+
+@pytest.mark.parametrize("version", ["5.7.1", "6.3.3", "7.2.4"])
+def test_a_card_that_no_override_saves_is_told_to_get_a_build(shim, tmp_path, version):
+    program = every_gpu(version, ["gfx1030", "gfx1100"])
+    card = RX9070 if version >= "6.3" else amd.MI100
+    (line,) = said(run(program, shim.on(), amd.machine(tmp_path, [card])))
+    assert f"has no code for {card.arch}" in line and "only for gfx1030, gfx1100" in line
+    assert line.endswith("It needs a build for this GPU")
