@@ -3,6 +3,7 @@
 //! Nothing here loads a vendor's library or imports a framework. Files are read, and whatever has
 //! to run does so in a child under a time limit.
 
+mod amd_code;
 mod driver_checks;
 mod gpu_checks;
 mod inventory;

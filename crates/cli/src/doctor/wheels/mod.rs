@@ -1,6 +1,7 @@
 //! What is wrong with the packages of a Python environment.
 
 mod absent;
+mod amd_libraries;
 mod bitsandbytes;
 mod builds;
 mod clashes;
@@ -16,6 +17,7 @@ use gpushim_plan::devices::Vendor;
 use gpushim_plan::triage::Diagnosis;
 
 use self::environment::Environment;
+use super::amd_code;
 use super::driver_checks::Driver;
 use super::inventory::Inventory;
 use super::python::Python;
@@ -47,6 +49,10 @@ pub fn check(
             .flatten()
             .into_iter()
             .for_each(|found| report.take(Diagnosis { is_problem: is_sure(&found), ..found }));
+        if let Some(hip) = inventory.hip_release() {
+            let libraries = amd_libraries::of(&environment, package);
+            amd_code::check(survey, hip, &package.package.title(), &libraries, report);
+        }
     }
     report.notes.extend(tools::missing(&environment, &packages));
 }

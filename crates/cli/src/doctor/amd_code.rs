@@ -1,0 +1,97 @@
+//! Whether a package or a program has code for this machine's AMD GPUs.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use gpushim_machine::gpu_code::amd as files;
+use gpushim_plan::amd::{self, Advice, Build, Device};
+use gpushim_plan::devices::{Edit, Vendor};
+use gpushim_plan::rules::gfx_override::Override;
+use gpushim_plan::{Fix, Version};
+
+use super::report::{Problem, Report};
+use crate::survey::Survey;
+
+const RULE: &str = "amd-code-missing";
+
+/// How many of a file's compressed bundles are unpacked.
+const SAMPLES: usize = 6;
+
+/// `subject` starts a sentence. `libraries` are its own files and those that it loads, of any kind.
+pub fn check(
+    survey: &Survey,
+    hip: Version,
+    subject: &str,
+    libraries: &[PathBuf],
+    report: &mut Report,
+) {
+    let (gpus, has_nvidia) = (&survey.machine.amd, survey.machine.has(Vendor::Nvidia));
+    let variables = survey.plan(hip).variables;
+    let env = variables.lookup();
+    let mut devices = amd::hip_devices(gpus, hip, &env);
+    // Most desktops have an integrated GPU that nobody means to compute on.
+    let is_discrete = |device: &Device| !gpus[device.gpu].specs.integrated;
+    if has_nvidia || devices.iter().any(is_discrete) {
+        devices.retain(is_discrete);
+    }
+    if devices.is_empty() {
+        return;
+    }
+    let build = read(hip, libraries);
+    let renamed =
+        Override::of(gpus, has_nvidia, &env, &build).map(|ours| ours.gpus).unwrap_or_default();
+    let works = |device: &Device| renamed.contains(&device.gpu) || !build.fails_on(device.isa);
+    let none_works = !devices.iter().any(works);
+
+    for (number, &device) in devices.iter().enumerate() {
+        let is_like_an_earlier = devices[..number].iter().any(|other| other.isa == device.isa);
+        let Some(lack) = build.describe_lack(device.isa).filter(|_| !is_like_an_earlier) else {
+            continue;
+        };
+        let gpu = format!("the {} at {}", gpus[device.gpu].processor, gpus[device.gpu].pci);
+        let Advice { text, edits } = Advice::about(device, gpus, &env, &build);
+        let (cause, script) =
+            (format!("{subject} cannot run on {gpu}: {lack}"), Edit::script(&edits));
+        // Debian has patched its HIP 5 to choose a sibling's code, which is what an override gives.
+        let may_be_patched = hip < Version::new(6, 0) && !edits.is_empty();
+        if renamed.contains(&device.gpu) {
+            let problem = Problem::new(Fix::GfxOverride.name(), cause).paste(script);
+            add(problem.fixed_by(Some(Fix::GfxOverride), &survey.settings), subject, &gpu, report);
+        } else if none_works && !may_be_patched {
+            add(
+                Problem::new(RULE, format!("{cause}. {text}")).paste(script),
+                subject,
+                &gpu,
+                report,
+            );
+        } else {
+            let how = if edits.is_empty() { script } else { format!(": {script}") };
+            report.notes.push(format!("{subject} may fail on {gpu}: {lack}. {text}{how}"));
+        }
+    }
+}
+
+fn read(hip: Version, libraries: &[PathBuf]) -> Build {
+    let chosen = env::var_os(files::ROCBLAS_FOLDER);
+    let (mut parts, mut seen) = (Vec::new(), Vec::new());
+    for path in libraries {
+        let real = fs::canonicalize(path).unwrap_or_default();
+        if !seen.contains(&real) {
+            parts.extend(files::code_in(path, SAMPLES).filter(|part| !part.targets.is_empty()));
+            parts.extend(files::kernel_files_of(path, chosen.as_deref()));
+            seen.push(real);
+        }
+    }
+    Build { hip, parts }
+}
+
+/// Builds that lack one GPU, and have one cure, are one problem.
+fn add(problem: Problem, subject: &str, gpu: &str, report: &mut Report) {
+    let is_alike = |other: &&mut Problem| {
+        (other.rule, &other.paste) == (problem.rule, &problem.paste) && other.cause.contains(gpu)
+    };
+    match report.problems.iter_mut().find(is_alike) {
+        Some(first) => first.cause += &format!(". The same goes for {subject}"),
+        None => report.add(problem),
+    }
+}

@@ -1,0 +1,21 @@
+//! Any bytes, as a file's section of AMD bundles and as the names of rocBLAS's kernel files.
+
+#![no_main]
+
+use gpushim_machine::gpu_code::{amd_bundles, amd_rocblas};
+use gpushim_plan::amd::CodeTarget;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    // Nothing outside the section may be asked for.
+    let read = |offset: u64, buffer: &mut [u8]| {
+        buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
+        Some(())
+    };
+    let in_bundles = amd_bundles::targets(&read, bytes.len() as u64, 2);
+    let names: Vec<_> = String::from_utf8_lossy(bytes).lines().map(str::to_owned).collect();
+    for target in in_bundles.into_iter().chain(amd_rocblas::targets_named(&names)) {
+        if let CodeTarget::Exact(_) = target {
+            assert_eq!(CodeTarget::named(&target.to_string()), target);
+        }
+    }
+});
