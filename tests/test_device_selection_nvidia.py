@@ -113,7 +113,8 @@ def test_a_damaged_file_is_named(shim, machine, tmp_path):
     ("devices", "before", "after"),
     [
         ("sm_80", {}, {"cuda": "2", **BY_BUS}),
-        ("sm_75", {}, NONE),  # a 0 would show HIP the integrated GPU as well
+        ("sm_75", {}, {"hip": "-1", "cuda": "0", **BY_BUS}),  # HIP would take that 0 as well
+        ("gfx1036", {}, NONE),
         ("sm_75", {"hip": "0"}, {"hip": "-1", "cuda": "0", **BY_BUS}),
     ],
     ids=repr,
@@ -124,4 +125,4 @@ def test_two_vendors_share_a_mask_only_if_it_suits_both(
     amd.write_sysroot(tmp_path, [amd.IGPU])
     result = run(gpu_env(), shim.on(devices=devices), machine, masks(**before))
     assert masks_in(result) == after
-    assert ("need -1 there for AMD but 0 for NVIDIA" in result.stderr) == (after == NONE)
+    assert ("need 0 there for AMD but -1 for NVIDIA" in result.stderr) == (after == NONE)

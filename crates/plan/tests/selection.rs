@@ -96,7 +96,8 @@ proptest! {
         let allowed = shown(&machine, &before);
         prop_assert!(shown(&machine, &after).iter().all(|gpu| allowed.contains(gpu)), "{after:?}");
         prop_assert_eq!(after.get(ROCR_MASK), before.get(ROCR_MASK));
-        prop_assert_eq!(after.get(HIP_MASK).is_some(), before.get(HIP_MASK).is_some());
+        let hides_amd = after.get(HIP_MASK) == Some("-1") && !machine.nvidia.is_empty();
+        prop_assert!(hides_amd || after.get(HIP_MASK).is_some() == before.get(HIP_MASK).is_some());
         prop_assert_eq!(&start(&settings, &machine, &after), &after, "a child changes it again");
     }
 

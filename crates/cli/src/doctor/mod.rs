@@ -6,6 +6,7 @@
 mod amd_code;
 mod driver_checks;
 mod gpu_checks;
+mod integrated_first;
 mod inventory;
 mod library_checks;
 mod probing;
@@ -128,6 +129,7 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
             report.nvidia_driver.clone_from(&driver.host.nvidia_module);
             driver.check(&inventory, &mut report);
             gpu_checks::check(&survey, hip, &mut report);
+            report.notes.extend(integrated_first::note(&survey, hip));
             rule_checks::check(&survey, &inventory, hip, &mut report);
             library_checks::check(&survey, &inventory, &mut report);
             if let Some(python) = &python {

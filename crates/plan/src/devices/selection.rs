@@ -201,8 +201,8 @@ fn matching<'a>(selector: &Selector, devices: &[&'a Device]) -> Vec<&'a Device> 
 
 /// The edits after which each runtime shows its choice.
 ///
-/// `HIP_VISIBLE_DEVICES` is never introduced, since it would outrank the `CUDA_VISIBLE_DEVICES`
-/// that a launcher gives its worker.
+/// `HIP_VISIBLE_DEVICES` would outrank the `CUDA_VISIBLE_DEVICES` that a launcher gives its worker.
+/// So it is introduced only to hide every AMD GPU, where no worker could want one.
 fn express(
     amd: &Choice,
     nvidia: &Choice,
@@ -231,8 +231,13 @@ fn express(
                     && shown(Vendor::Nvidia) == nvidia.mask_indexes
             };
             let shared = [&nvidia_mask, &amd_mask].map(|mask| [Edit::set(CUDA_MASK, mask)]);
-            let shared = shared.into_iter().find(suits_both);
-            shared.ok_or(Refusal::Conflict { amd: amd_mask, nvidia: nvidia_mask })?.to_vec()
+            match shared.into_iter().find(suits_both) {
+                Some(shared) => shared.to_vec(),
+                None if amd.mask_indexes.is_empty() => {
+                    vec![Edit::set(HIP_MASK, NO_GPU), Edit::set(CUDA_MASK, nvidia_mask)]
+                }
+                None => return Err(Refusal::Conflict { amd: amd_mask, nvidia: nvidia_mask }),
+            }
         }
     };
     if nvidia.by_bus && !nvidia.mask_indexes.is_empty() {
