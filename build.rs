@@ -14,7 +14,7 @@ const COLD_IMPORTS: &str = "
     calloc clock_gettime clock_nanosleep close closedir dirfd dladdr dladdr1 dlerror dlinfo dlvsym dup2
     free fstat64 getauxval getcwd getenv gethostname getpid gnu_get_libc_version kill lseek64 malloc memcmp memfd_create memmem
     memmove memset mkdir mmap64 mprotect munmap on_exit open64 opendir pause pipe2 poll
-    posix_memalign prctl pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
+    posix_memalign prctl pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_create pthread_detach pthread_key_create pthread_key_delete pthread_once pthread_self
     pthread_setname_np pthread_setspecific pthread_sigmask read readdir64 readlink realloc realpath
     rename sched_yield setrlimit sigaddset sigdelset sigemptyset sigfillset sigismember signal

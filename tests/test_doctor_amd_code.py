@@ -56,12 +56,9 @@ def version_3(method, pack):
     return compressed
 
 
-PACKINGS = {"plain": bytes, "zstd": hip_bundles.compressed, "zlib": version_3(0, zlib.compress)}
-
-
-@pytest.mark.parametrize("packing", PACKINGS)
-def test_a_build_without_code_is_a_problem_and_one_with_code_is_none(shim, tmp_path, packing):
-    code = PACKINGS[packing](hip_bundles.bundle(hip_bundles.entries(["gfx1030", "gfx1100"])))
+@pytest.mark.parametrize("pack", [bytes, hip_bundles.compressed], ids=["plain", "compressed"])
+def test_a_build_without_code_is_a_problem_and_one_with_code_is_none(shim, tmp_path, pack):
+    code = pack(hip_bundles.bundle(hip_bundles.entries(["gfx1030", "gfx1100"])))
     healthy = Radeon(tmp_path / "healthy", [IGPU, RX7900]).package("kernels-1.0", libk=code)
     assert rules(healthy.doctor(shim)) == [] and healthy.findings(shim) == ([], [])
 
@@ -140,7 +137,7 @@ def test_packages_that_lack_one_card_are_one_problem(shim, tmp_path):
     assert problem["cause"].startswith("a 1 ") and problem["cause"].endswith("goes for b 2")
 
 
-@pytest.mark.parametrize("damage", ["cut short", "bad zstd", "endless table", "too many"])
+@pytest.mark.parametrize("damage", ["cut short", "bad zstd", "zlib", "endless table", "too many"])
 def test_code_that_cannot_be_read_is_not_held_against_a_build(shim, tmp_path, damage):
     plain = hip_bundles.bundle(hip_bundles.entries(["gfx908"]))
     tiny = hip_bundles.bundle({hip_bundles.entry_id("gfx908"): b"x"})
@@ -148,6 +145,7 @@ def test_code_that_cannot_be_read_is_not_held_against_a_build(shim, tmp_path, da
     code = {
         "cut short": plain[:-100],
         "bad zstd": version_3(1, lambda plain: plain[:500])(plain),
+        "zlib": version_3(0, zlib.compress)(plain),
         "endless table": plain[:24] + b"\xff" * 8 + plain[32:],
         "too many": tiny * 8194,
     }[damage]

@@ -106,6 +106,17 @@ def test_a_build_with_code_that_the_card_runs_is_left_alone(
     assert names(shim, tmp_path, [RX6700], version, pack(hip_bundles.bundle(code))) == expected
 
 
+@pytest.mark.parametrize("pack", [bytes, hip_bundles.compressed], ids=["plain", "compressed"])
+def test_one_source_file_for_the_card_is_found_behind_others(shim, tmp_path, pack):
+    def section(*targets):
+        bundles = (pack(hip_bundles.bundle(hip_bundles.entries([one]))) for one in targets)
+        return b"".join(one + bytes(-len(one) % 4096) for one in bundles)
+
+    others = ["gfx908", *["gfx1030"] * 40]
+    assert names(shim, tmp_path / "a", [RX6700], "6.3.3", section(*others)) == "gfx1030"
+    assert names(shim, tmp_path / "b", [RX6700], "6.3.3", section(*others, "gfx1031")) == "gfx1031"
+
+
 def test_one_library_for_the_card_among_others_keeps_working(shim, tmp_path):
     own, other = (hip_programs.plugin("every_gpu", "6.3.3", [c]) for c in ("gfx1031", "gfx1030"))
     program = steps("6.3.3", f"open:{other}", f"open:{own}", "every-gpu")

@@ -3,7 +3,7 @@
 #![no_main]
 
 use gpushim_machine::gpu_code::{amd_bundles, amd_rocblas};
-use gpushim_plan::amd::CodeTarget;
+use gpushim_plan::amd::{ASSUMED_HIP, CodeTarget};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Nothing outside the section may be asked for.
@@ -11,7 +11,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         buffer.copy_from_slice(&bytes[offset as usize..][..buffer.len()]);
         Some(())
     };
-    let in_bundles = amd_bundles::targets(&read, bytes.len() as u64, 2);
+    let gpus = ["gfx1201".parse().unwrap()];
+    let question = amd_bundles::Question { hip: ASSUMED_HIP, gpus: &gpus, samples: 2 };
+    let in_bundles = amd_bundles::targets(&read, bytes.len() as u64, &question);
     let names: Vec<_> = String::from_utf8_lossy(bytes).lines().map(str::to_owned).collect();
     for target in in_bundles.into_iter().chain(amd_rocblas::targets_named(&names)) {
         if let CodeTarget::Exact(_) = target {

@@ -88,7 +88,8 @@ fn abort_after(who: &str, culprit: fn(&Build, &[Device]) -> Option<usize>) -> ! 
     contain(|| {
         let &machine = MACHINE.get()?;
         rocr_override::forget_unless_read();
-        let (build, devices) = (loaded_code::build(machine.hip), machine.devices());
+        let devices = machine.devices();
+        let build = loaded_code::build(machine.hip, &devices);
         let number = culprit(&build, &devices).filter(|&number| no_code::is_news(number))?;
         let &device = devices.get(number)?;
         let explanation = no_code::explain_in(&build, machine, device)?;

@@ -119,11 +119,12 @@ fn choice() -> Option<&'static Override> {
 
 fn choose(Machine { gpus, hip }: Machine) -> Option<Override> {
     let env = |name: &str| planning::as_if_applied(name, environment::variable(name));
-    if rule::candidates(gpus, hip, &env).is_empty() {
+    let candidates = rule::candidates(gpus, hip, &env);
+    if candidates.is_empty() {
         return None;
     }
     let both =
         gpushim_machine::read(settings().sysroot.path(), Detail::Presence, || Ok(Vec::new()));
     let has_nvidia = both.is_ok_and(|machine| machine.has(Vendor::Nvidia));
-    Override::of(gpus, has_nvidia, &env, &loaded_code::build(hip))
+    Override::of(gpus, has_nvidia, &env, &loaded_code::build(hip, &candidates))
 }

@@ -12,15 +12,17 @@ use gpushim_host::arch::IMPORT_RELOCATIONS;
 use gpushim_host::loader::modules::{self, Module};
 use gpushim_machine::gpu_code::amd;
 use gpushim_machine::libraries::file_name;
-use gpushim_plan::amd::{Build, CodeTarget, Part};
+use gpushim_plan::amd::{Build, CodeTarget, Device, Part};
 use gpushim_plan::{Version, maps};
 
 const REGISTER: &CStr = c"__hipRegisterFatBinary";
 
-/// How many of a file's compressed bundles are unpacked.
-const SAMPLES: usize = 32;
+/// How many of a file's compressed bundles are unpacked, after the first.
+const SAMPLES: usize = 16;
 
-pub fn build(hip: Version) -> Build {
+/// As much as tells whether `devices` can run it.
+pub fn build(hip: Version, devices: &[Device]) -> Build {
+    let question = amd::Question { hip, gpus: &super::amd::isas(devices), samples: SAMPLES };
     let place = |module: &Module| (module.path().to_owned(), module.extent().start as u64);
     let places: Vec<_> =
         modules::with_all(|all| all.iter().filter(|module| has_code(module)).map(place).collect());
@@ -31,7 +33,7 @@ pub fn build(hip: Version) -> Build {
         let path = if path.is_absolute() { path } else { mapped_at(address).unwrap_or_default() };
         let unread =
             || Part { name: file_name(&path).to_owned(), targets: [CodeTarget::Unknown].into() };
-        parts.push(amd::code_in(&path, SAMPLES).unwrap_or_else(unread));
+        parts.push(amd::code_in(&path, &question).unwrap_or_else(unread));
         parts.extend(amd::kernel_files_of(&path, chosen.as_deref()));
     }
     parts.retain(|part| !part.targets.is_empty());

@@ -18,7 +18,7 @@ pub fn is_news(number: usize) -> bool {
 
 /// What the loaded modules lack for `device`, and the way out.
 pub fn explain(machine: Machine, device: Device) -> Option<String> {
-    explain_in(&loaded_code::build(machine.hip), machine, device)
+    explain_in(&loaded_code::build(machine.hip, &[device]), machine, device)
 }
 
 pub fn explain_in(build: &Build, machine: Machine, device: Device) -> Option<String> {

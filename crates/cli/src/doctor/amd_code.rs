@@ -14,7 +14,7 @@ use crate::survey::Survey;
 
 const RULE: &str = "amd-code-missing";
 
-/// How many of a file's compressed bundles are unpacked.
+/// How many of a file's compressed bundles are unpacked, after the first.
 const SAMPLES: usize = 6;
 
 /// `subject` starts a sentence. `libraries` are its own files and those that it loads, of any kind.
@@ -37,7 +37,7 @@ pub fn check(
     if devices.is_empty() {
         return;
     }
-    let build = read(hip, libraries);
+    let build = read(hip, &devices, libraries);
     let renamed =
         Override::of(gpus, has_nvidia, &env, &build).map(|ours| ours.gpus).unwrap_or_default();
     let works = |device: &Device| renamed.contains(&device.gpu) || !build.fails_on(device.isa);
@@ -71,13 +71,15 @@ pub fn check(
     }
 }
 
-fn read(hip: Version, libraries: &[PathBuf]) -> Build {
+fn read(hip: Version, devices: &[Device], libraries: &[PathBuf]) -> Build {
+    let gpus: Vec<_> = devices.iter().map(|device| device.isa).collect();
+    let question = files::Question { hip, gpus: &gpus, samples: SAMPLES };
     let chosen = env::var_os(files::ROCBLAS_FOLDER);
     let (mut parts, mut seen) = (Vec::new(), Vec::new());
     for path in libraries {
         let real = fs::canonicalize(path).unwrap_or_default();
         if !seen.contains(&real) {
-            parts.extend(files::code_in(path, SAMPLES).filter(|part| !part.targets.is_empty()));
+            parts.extend(files::code_in(path, &question).filter(|part| !part.targets.is_empty()));
             parts.extend(files::kernel_files_of(path, chosen.as_deref()));
             seen.push(real);
         }

@@ -7,19 +7,19 @@ use std::path::Path;
 
 use gpushim_plan::amd::{CodeTarget, Part};
 
+pub use super::amd_bundles::Question;
 use super::{amd_bundles, amd_rocblas, section};
 use crate::libraries::file_name;
 
 /// Where rocBLAS looks for its kernels, in place of its own folder.
 pub const ROCBLAS_FOLDER: &str = "ROCBLAS_TENSILE_LIBPATH";
 
-/// The code in the file at `path`, if it has the section for some. No more than `samples` of its
-/// compressed bundles are unpacked.
-pub fn code_in(path: &Path, samples: usize) -> Option<Part> {
+/// The code in the file at `path`, if it has the section for some.
+pub fn code_in(path: &Path, question: &Question) -> Option<Part> {
     let (file, section) = section::find(path, ".hip_fatbin")?;
     let read =
         |offset: u64, buffer: &mut [u8]| file.read_exact_at(buffer, section.start + offset).ok();
-    let targets = amd_bundles::targets(&read, section.end - section.start, samples);
+    let targets = amd_bundles::targets(&read, section.end - section.start, question);
     Some(Part { name: file_name(path).to_owned(), targets })
 }
 

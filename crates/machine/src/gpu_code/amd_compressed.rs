@@ -1,52 +1,35 @@
-//! An offload bundle as `--offload-compress` leaves it: a header, and a whole bundle in zlib or zstd.
+//! An offload bundle as `--offload-compress` leaves it: a header, and a whole bundle in zstd.
 
 use std::ops::Range;
 
-use gpushim_plan::bundle::HEADER_SIZE;
+use gpushim_plan::amd::CodeTarget;
+use gpushim_plan::bundle;
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-const ZLIB: u16 = 0;
-const ZSTD: u16 = 1;
+const ZSTD: u8 = 1;
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// A zstd block unpacks to 128 KiB at most. Only a very short one leaves the table unfinished.
 const MAX_BLOCKS: usize = 4;
 
-pub struct Compressed {
-    pub method: u16,
-    /// From the start of the header.
-    pub data: Range<u64>,
+/// Where the data lies, from the start of `header`. HIP reads versions 2 and 3; the first did not
+/// give its own length. Only a compiler that was built without zstd uses another method.
+pub fn data_after(header: &[u8]) -> Option<Range<u64>> {
+    let (&[version, 0, ZSTD, 0], rest) = header.strip_prefix(b"CCOB")?.split_first_chunk()? else {
+        return None;
+    };
+    let data = match version {
+        2 => 24..u32::from_le_bytes(*rest.first_chunk()?).into(),
+        3 => 32..u64::from_le_bytes(*rest.first_chunk()?),
+        _ => return None,
+    };
+    (!data.is_empty()).then_some(data)
 }
 
-impl Compressed {
-    /// HIP reads versions 2 and 3. The first did not give its own length.
-    pub fn parse(header: &[u8]) -> Option<Self> {
-        let (&[version, 0, method, 0], rest) = header.strip_prefix(b"CCOB")?.split_first_chunk()?
-        else {
-            return None;
-        };
-        let data = match version {
-            2 => 24..u32::from_le_bytes(*rest.first_chunk()?).into(),
-            3 => 32..u64::from_le_bytes(*rest.first_chunk()?),
-            _ => return None,
-        };
-        (!data.is_empty()).then_some(Self { method: method.into(), data })
-    }
-}
-
-/// The bundle's table at least, from the start of its compressed data.
-pub fn unpack_start(method: u16, data: &[u8]) -> Option<Vec<u8>> {
-    match method {
-        ZLIB => {
-            let unpacked =
-                miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(data, HEADER_SIZE);
-            Some(unpacked.unwrap_or_else(|cut_short| cut_short.output))
-        }
-        ZSTD => (1..=MAX_BLOCKS)
-            .map_while(|blocks| unpack_frame(&first_blocks(data, blocks)?))
-            .find(|start| gpushim_plan::bundle::contents(start).is_some()),
-        _ => None,
-    }
+/// The bundle's targets, from the start of its data.
+pub fn targets(data: &[u8]) -> Option<Vec<CodeTarget>> {
+    let mut starts = (1..=MAX_BLOCKS).map_while(|count| unpack_frame(&first_blocks(data, count)?));
+    starts.find_map(|start| Some(bundle::contents(&start)?.0))
 }
 
 fn unpack_frame(mut frame: &[u8]) -> Option<Vec<u8>> {
