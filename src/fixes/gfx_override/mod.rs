@@ -38,10 +38,11 @@ impl Cure for GfxOverride {
 
     /// Some builds of HIP open ROCr only as they start.
     fn module_starting(&self, address: usize) -> Result<(), Error> {
-        match modules::with_one(address, is_rocr) {
-            Some(true) => answer_getenv_of(address),
-            _ => Ok(failures::watch_rocblas(address)),
+        if modules::with_one(address, is_rocr) == Some(true) {
+            return answer_getenv_of(address);
         }
+        failures::watch_rocblas(address);
+        Ok(())
     }
 
     fn prepare(&self, runtime: &'static Runtime) -> Result<(), Error> {
