@@ -59,13 +59,13 @@ def version_3(method, pack):
 @pytest.mark.parametrize("pack", [bytes, hip_bundles.compressed], ids=["plain", "compressed"])
 def test_a_build_without_code_is_a_problem_and_one_with_code_is_none(shim, tmp_path, pack):
     code = pack(hip_bundles.bundle(hip_bundles.entries(["gfx1030", "gfx1100"])))
-    healthy = Radeon(tmp_path / "healthy", [IGPU, RX7900]).package("kernels-1.0", libk=code)
+    healthy = Radeon(tmp_path / "healthy", [IGPU, RX7900]).package("cupy-1", libk=code)
     assert rules(healthy.doctor(shim)) == [] and healthy.findings(shim) == ([], [])
 
-    broken = Radeon(tmp_path / "broken", [RX9070]).package("kernels-1.0", libk=code)
+    broken = Radeon(tmp_path / "broken", [RX9070]).package("cupy-1", libk=code)
     (problem,), notes = broken.findings(shim)
     assert (problem["rule"], problem["paste"], notes) == (MISSING, None, [])
-    assert "kernels 1.0 cannot run on the gfx1201" in problem["cause"]
+    assert "cupy 1 cannot run on the gfx1201" in problem["cause"]
     assert "libk.so has no code for gfx1201, only for gfx1030, gfx1100" in problem["cause"]
 
 
@@ -84,7 +84,7 @@ def test_the_library_does_what_it_promises_and_its_advice_works(
     shim, tmp_path, gpus, hip, fixes, fixed_by
 ):
     code = ["gfx1030", "gfx1100"]
-    environment = Radeon(tmp_path, gpus, hip).package("kernels-1.0", libk=code)
+    environment = Radeon(tmp_path, gpus, hip).package("cupy-1", libk=code)
     program, settings = hip_programs.program("every_gpu", hip, code), variables(GPUSHIM_FIXES=fixes)
     problem = environment.findings(shim, settings)[0][-1]
     assert problem["fixed_by"] == fixed_by
@@ -107,34 +107,37 @@ def test_generic_code_counts_from_the_release_whose_hip_takes_it(shim, tmp_path,
     struct.pack_into("<I", generic, 48, gfx11_generic_version_1)
     entry = {hip_bundles.entry_id("gfx11-generic"): bytes(generic)}
     code = hip_bundles.bundle(hip_bundles.entries([]) | entry)
-    environment = Radeon(tmp_path, [RX7900], hip).package("kernels-1.0", libk=code)
+    environment = Radeon(tmp_path, [RX7900], hip).package("cupy-1", libk=code)
     assert (environment.findings(shim) == ([], [])) == runs
     result = run([hip_programs.program("every_gpu", hip, code)], environment.machine)
     assert (result.status == 0) == runs
 
 
 def test_what_only_might_fail_is_a_note(shim, tmp_path):
-    one_of_two = Radeon(tmp_path / "cards", [RX6800, RX9070]).package("a-1", liba=["gfx1030"])
-    one_part = Radeon(tmp_path / "parts", [RX6800]).package("a-1", a=["gfx1030"], b=["gfx908"])
-    patched = Radeon(tmp_path / "debian", [RX7600], "5.7.1").package("a-1", liba=["gfx1100"])
+    one_of_two = Radeon(tmp_path / "cards", [RX6800, RX9070]).package("cupy-1", liba=["gfx1030"])
+    one_part = Radeon(tmp_path / "parts", [RX6800]).package("cupy-1", a=["gfx1030"], b=["gfx908"])
+    patched = Radeon(tmp_path / "debian", [RX7600], "5.7.1").package("cupy-1", liba=["gfx1100"])
     for environment in (one_of_two, one_part, patched):
         problems, (note,) = environment.findings(shim)
-        assert problems == [] and note.startswith("a 1 may fail on the gfx")
+        assert problems == [] and note.startswith("cupy 1 may fail on the gfx")
+    unlisted = Radeon(tmp_path / "unlisted", [RX6800]).package("a-1", liba=["gfx908"])
+    problems, (note,) = unlisted.findings(shim)
+    assert problems == [] and note.startswith("The GPU code of a 1 cannot run on the gfx1030")
 
 
 def test_nothing_is_said_of_what_nobody_would_miss(shim, tmp_path):
     optional = Radeon(tmp_path / "optional", [RX6800])
-    optional.package("a-1", libtorch_hip=["gfx1030"], libhipblaslt=["gfx908"])
-    geforce = Radeon(tmp_path / "geforce", [IGPU]).package("a-1", liba=["gfx908"])
+    optional.package("cupy-1", libtorch_hip=["gfx1030"], libhipblaslt=["gfx908"])
+    geforce = Radeon(tmp_path / "geforce", [IGPU]).package("cupy-1", liba=["gfx908"])
     nvidia.machine(geforce.sysroot, [nvidia.RTX4090])
     assert optional.findings(shim) == geforce.findings(shim) == ([], [])
 
 
 def test_packages_that_lack_one_card_are_one_problem(shim, tmp_path):
     environment = Radeon(tmp_path, [RX9070])
-    environment.package("a-1", liba=["gfx1030"]).package("b-2", libb=["gfx1100"])
+    environment.package("cupy-1", liba=["gfx1030"]).package("vllm-2", libb=["gfx1100"])
     (problem,), _ = environment.findings(shim)
-    assert problem["cause"].startswith("a 1 ") and problem["cause"].endswith("goes for b 2")
+    assert problem["cause"].startswith("cupy 1 ") and problem["cause"].endswith("goes for vllm 2")
 
 
 @pytest.mark.parametrize("damage", ["cut short", "bad zstd", "zlib", "endless table", "too many"])
@@ -149,9 +152,9 @@ def test_code_that_cannot_be_read_is_not_held_against_a_build(shim, tmp_path, da
         "endless table": plain[:24] + b"\xff" * 8 + plain[32:],
         "too many": tiny * 8194,
     }[damage]
-    assert Radeon(tmp_path / "a", [RX6800]).package("a-1", a=code).findings(shim) == ([], [])
+    assert Radeon(tmp_path / "a", [RX6800]).package("cupy-1", a=code).findings(shim) == ([], [])
     if damage == "too many":
-        assert Radeon(tmp_path / "b", [RX6800]).package("a-1", a=tiny * 3).findings(shim)[0]
+        assert Radeon(tmp_path / "b", [RX6800]).package("cupy-1", a=tiny * 3).findings(shim)[0]
 
 
 def test_the_real_rocblas_is_judged_by_its_kernel_files_too(shim, tmp_path):
@@ -160,7 +163,7 @@ def test_the_real_rocblas_is_judged_by_its_kernel_files_too(shim, tmp_path):
     user = hip_programs.plugin("sgemm", "7.2.4", (), rocblas)
 
     def findings(gpu):
-        environment = Radeon(tmp_path / gpu.arch, [gpu], "7.2.4").package("a-1", liba=user)
+        environment = Radeon(tmp_path / gpu.arch, [gpu], "7.2.4").package("cupy-1", liba=user)
         (environment.lib / rocblas.name).symlink_to(rocblas)
         return environment.findings(shim)
 
@@ -177,16 +180,19 @@ def test_the_real_rocblas_is_judged_by_its_kernel_files_too(shim, tmp_path):
 def test_gigabytes_of_real_libraries_take_little_time_and_memory(tmp_path):
     libraries = fixtures.LLAMA_CPP.path / LIBRARIES
     environment = Radeon(tmp_path, [RX9070], "6.4.3")
-    environment.package("llama-1", **{"libggml-hip": libraries / "ggml/backends0/libggml-hip.so"})
+    environment.package(
+        "llama_cpp_python-1", **{"libggml-hip": libraries / "ggml/backends0/libggml-hip.so"}
+    )
     for copy in range(20):
         environment.package(
             f"p{copy}-1", liba=fixtures.ROCBLAS.path / LIBRARIES / "librocblas.so.5"
         )
-    environment.package("blas-1", librocblas=libraries / "librocblas.so.4")
+    environment.package("vllm-1", librocblas=libraries / "librocblas.so.4")
     command = [builds.build("shipped").command, "doctor", "--python", environment.prefix]
     small = ["sh", "-c", 'ulimit -d 204800; exec "$@"', "sh", *command]
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     result = run(small, environment.machine)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    assert "librocblas.so has no code for gfx1201" in " ".join(result.stdout.split())
+    text = " ".join(result.stdout.split())
+    assert "libggml-hip.so has no code for gfx1201" in text and "goes for vllm 1" in text
     assert after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime < 1

@@ -1,7 +1,7 @@
 //! What is wrong with the packages of a Python environment.
 
 mod absent;
-mod amd_libraries;
+mod amd_builds;
 mod bitsandbytes;
 mod builds;
 mod clashes;
@@ -17,7 +17,6 @@ use gpushim_plan::devices::Vendor;
 use gpushim_plan::triage::Diagnosis;
 
 use self::environment::Environment;
-use super::amd_code;
 use super::driver_checks::Driver;
 use super::inventory::Inventory;
 use super::python::Python;
@@ -49,10 +48,7 @@ pub fn check(
             .flatten()
             .into_iter()
             .for_each(|found| report.take(Diagnosis { is_problem: is_sure(&found), ..found }));
-        if let Some(hip) = inventory.hip_release() {
-            let libraries = amd_libraries::of(&environment, package);
-            amd_code::check(survey, hip, &package.package.title(), &libraries, report);
-        }
+        amd_builds::check(&environment, package, report);
     }
     report.notes.extend(tools::missing(&environment, &packages));
 }

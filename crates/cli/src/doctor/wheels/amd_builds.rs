@@ -1,4 +1,4 @@
-//! The files whose GPU code a package for AMD depends on.
+//! Judges a package for AMD by its own GPU code, and by the code that it depends on.
 
 use std::path::PathBuf;
 
@@ -9,13 +9,26 @@ use gpushim_plan::devices::Vendor;
 
 use super::environment::Environment;
 use super::loading::Examined;
+use crate::doctor::amd_code;
+use crate::doctor::report::Report;
 
-/// Its own, and from elsewhere those without which it computes nothing. None if it is not for AMD.
-pub fn of(environment: &Environment, examined: &Examined) -> Vec<PathBuf> {
-    if !examined.vendors.contains(&Vendor::Amd) {
-        return Vec::new();
+pub fn check(environment: &Environment, examined: &Examined, report: &mut Report) {
+    let hip = environment.inventory.hip_release();
+    let Some(hip) = hip.filter(|_| examined.vendors.contains(&Vendor::Amd)) else { return };
+    let (title, known) = (examined.package.title(), report.problems.len());
+    amd_code::check(environment.survey, hip, &title, &libraries(environment, examined), report);
+    // An unlisted package may have a kernel for one GPU, and a way round it for the others.
+    if examined.framework.is_none() {
+        for problem in report.problems.extract_if(known.., |problem| problem.fixed_by.is_none()) {
+            let how = problem.paste.map(|line| format!(": {line}")).unwrap_or_default();
+            report.notes.push(format!("The GPU code of {}{how}", problem.cause));
+        }
     }
-    let own = examined.package.libraries();
+}
+
+/// Its own, and from elsewhere those without which it computes nothing.
+fn libraries(environment: &Environment, examined: &Examined) -> Vec<PathBuf> {
+    let own = examined.files.clone();
     let links_blas = |path: &&PathBuf| {
         let is_blas =
             |name: &String| is_rocblas(name.as_bytes()) || name.starts_with("libhipblas.");
