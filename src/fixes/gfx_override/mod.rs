@@ -73,7 +73,7 @@ fn is_rocr(module: &Module) -> bool {
 }
 
 fn answer_getenv_of(module: usize) -> Result<(), Error> {
-    // SAFETY: it is starting, or HIP has started after it, so it is relocated. The hook is a `getenv`.
+    // SAFETY: it is starting or has started, so it is relocated. The hook is a `getenv`.
     match unsafe { imports::redirect(module, &[c"getenv"], getenv as *const () as usize) } {
         // A tool that wraps `hsa_init` need not read any variable.
         Ok(_) | Err(imports::Error::NotImported(_)) => Ok(()),
@@ -107,7 +107,7 @@ fn answer(name: &str) -> Option<&'static CStr> {
 fn choice() -> Option<&'static Override> {
     static CHOICE: OnceLock<Option<Override>> = OnceLock::new();
     let &machine = MACHINE.get()?;
-    // Made outside the cell, as it takes the loader's lock, whose holder may be waiting for the cell.
+    // Outside the cell: it takes the loader's lock, whose holder may be waiting for the cell.
     let mut fresh = CHOICE.get().is_none().then(|| choose(machine));
     fork::postponed(|| {
         let chosen = CHOICE.get_or_init(|| fresh.take().flatten()).as_ref()?;

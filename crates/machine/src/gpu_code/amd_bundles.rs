@@ -1,4 +1,4 @@
-//! Walks the offload bundles of a `.hip_fatbin` section, of which there is one for each source file.
+//! Walks the offload bundles of a `.hip_fatbin` section, which has one for each source file.
 //! Only their tables are read, so a gigabyte of code costs a few pages.
 
 use std::collections::BTreeSet;

@@ -9,7 +9,7 @@ use gpushim_plan::amd::CodeTarget;
 use crate::libraries::file_name;
 use crate::limits::MAX_KERNEL_FILES;
 
-/// For the rocBLAS at `library`, or in the folder that the user has `chosen`. None if it has no folder.
+/// For the rocBLAS at `library`, or in the folder that the user has `chosen`.
 pub fn targets(library: &Path, chosen: Option<&Path>) -> BTreeSet<CodeTarget> {
     let found = || folder_of(library).or_else(|| folder_of(&fs::canonicalize(library).ok()?));
     let Some(folder) = chosen.map(Path::to_owned).or_else(found) else { return BTreeSet::new() };
@@ -75,11 +75,13 @@ mod tests {
             ("rocblas/library/Kernels.so-000-gfx1031.hsaco", ""),
             ("rocblas/library/TensileLibrary_Type_SS_fallback_gfx1031.hsaco", ""),
             (
-                "rocblas/library/TensileLibrary.dat rocblas/library/Kernels.so-000-gfx90a-xnack-.hsaco",
+                "rocblas/library/TensileLibrary.dat \
+                 rocblas/library/Kernels.so-000-gfx90a-xnack-.hsaco",
                 "gfx90a",
             ),
             (
-                "rocblas/4.4.1/library/TensileLibrary_lazy_gfx1100.dat rocblas/5.2/library/TensileLibrary_lazy_gfx1201.dat",
+                "rocblas/4.4.1/library/TensileLibrary_lazy_gfx1100.dat \
+                 rocblas/5.2/library/TensileLibrary_lazy_gfx1201.dat",
                 "gfx1100",
             ),
         ] {

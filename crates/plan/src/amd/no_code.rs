@@ -59,9 +59,7 @@ impl Advice {
             ],
         };
         let risk = match other.major {
-            10 => {
-                "which has the same instructions; AMD does not support that, and a crash is possible"
-            }
+            10 => "which has the same instructions; AMD does not support that, and it may crash",
             _ => "at the risk of wrong results, a memory fault or a reset of the GPU",
         };
         Self { text: format!("{}. Or it can pass for {other}, {risk}", Self::REBUILD), edits }
