@@ -3,8 +3,10 @@
 //! Nothing here loads a vendor's library or imports a framework. Files are read, and whatever has
 //! to run does so in a child under a time limit.
 
+mod amd_code;
 mod driver_checks;
 mod gpu_checks;
+mod integrated_first;
 mod inventory;
 mod library_checks;
 mod probing;
@@ -127,6 +129,7 @@ fn diagnose(arguments: &ArgMatches) -> Result<Report, Failure> {
             report.nvidia_driver.clone_from(&driver.host.nvidia_module);
             driver.check(&inventory, &mut report);
             gpu_checks::check(&survey, hip, &mut report);
+            report.notes.extend(integrated_first::note(&survey, hip));
             rule_checks::check(&survey, &inventory, hip, &mut report);
             library_checks::check(&survey, &inventory, &mut report);
             if let Some(python) = &python {

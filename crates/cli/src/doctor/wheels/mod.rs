@@ -1,6 +1,7 @@
 //! What is wrong with the packages of a Python environment.
 
 mod absent;
+mod amd_builds;
 mod bitsandbytes;
 mod builds;
 mod clashes;
@@ -52,6 +53,7 @@ pub fn check(
             .flatten()
             .into_iter()
             .for_each(|found| report.take(Diagnosis { is_problem: is_sure(&found), ..found }));
+        amd_builds::check(&environment, package, report);
     }
     report.notes.extend(tools::missing(&environment, &packages));
 }
