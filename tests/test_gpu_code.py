@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from harness import compiler, cuda, fixtures, frameworks, hosts, nvidia
+from harness import amd, compiler, cuda, fixtures, frameworks, hosts, nvidia
 from harness.debian import LIBRARIES
 from harness.environments import TORCH, rules
 from harness.process import run, variables
@@ -187,6 +187,15 @@ def test_llama_cpp_is_examined_with_its_back_end(env, shipped):
     report = examine(shipped, program, path)
     assert any(file.endswith("libggml-hip.so") for file in report["program"]["libraries"])
     assert (report["problems"], report["runtimes"][0]["version"][:3]) == ([], "6.4")
+
+    # Of rocBLAS's kernel files, the fixture has only those for gfx1100.
+    radeons = [
+        amd.kernel_machine(env.wheelhouse / gpu.arch, [gpu]) for gpu in (amd.RX7900, amd.MI100)
+    ]
+    assert [rules(examine(shipped, program, path, one)) for one in radeons] == [
+        [],
+        ["amd-code-missing"],
+    ]
 
 
 @pytest.mark.parametrize("name", ["absent", "script"])
