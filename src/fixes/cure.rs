@@ -32,4 +32,9 @@ pub trait Cure {
     fn layer(&self, _runtime: &'static Runtime, _function: Function) -> Option<Layer> {
         None
     }
+
+    /// Whether its layers ask `support::captures`.
+    fn counts_captures(&self) -> bool {
+        false
+    }
 }

@@ -9,6 +9,7 @@ pub mod exit_frees;
 mod gfx_override;
 mod hip_missing_arch;
 mod hip_pool_retry;
+mod hip_pool_reuse;
 #[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
@@ -36,6 +37,7 @@ const CURES: &[(Fix, &dyn Cure)] = &[
     (Fix::GfxOverride, &gfx_override::GfxOverride),
     (Fix::HipMissingArch, &hip_missing_arch::HipMissingArch),
     (Fix::HipPoolRetry, &hip_pool_retry::HipPoolRetry),
+    (Fix::HipPoolReuse, &hip_pool_reuse::HipPoolReuse),
     (Fix::PoolUnsupported, &pool_unsupported::PoolUnsupported),
     (Fix::Ct2SimpleAllocator, &ct2_simple_allocator::Ct2SimpleAllocator),
     (Fix::TorchLazyCall, &torch_lazy_call::TorchLazyCall),
@@ -116,5 +118,7 @@ pub fn prepare(runtime: &'static Runtime) {
 /// The layers that the allocator and the fixes want on `function`.
 pub fn layers(runtime: &'static Runtime, function: Function) -> impl Iterator<Item = Layer> {
     let of_fixes = in_force(runtime).filter_map(move |fix| cure(fix)?.layer(runtime, function));
-    stateless::layer(function).into_iter().chain(of_fixes)
+    let counts_captures = in_force(runtime).filter_map(cure).any(|cure| cure.counts_captures());
+    let captures = support::captures::layer(function).filter(|_| counts_captures);
+    stateless::layer(function).into_iter().chain(of_fixes).chain(captures)
 }

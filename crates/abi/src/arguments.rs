@@ -56,6 +56,7 @@ impl<T> Word for *mut T {
 
 words! {
     usize: Kind::Long, |word| word, |number| number;
+    c_int: Kind::Int, |word| word as c_int, |number| number as usize;
     Stream: Kind::Stream, Stream, |Stream(word)| word;
     Text: Kind::Text, |word| word as Text, |text| text as usize;
 }
@@ -120,7 +121,8 @@ const fn fits(field: Kind, parameter: Kind) -> bool {
     match (field, parameter) {
         (Kind::PointerTo(ours), Kind::PointerTo(theirs)) => ours == theirs,
         (Kind::Long | Kind::PointerTo(_), Kind::Opaque) => true,
-        (Kind::Long, Kind::Long) | (Kind::Stream, Kind::Stream) | (Kind::Text, Kind::Text) => true,
+        (Kind::Long, Kind::Long) | (Kind::Int, Kind::Int) => true,
+        (Kind::Stream, Kind::Stream) | (Kind::Text, Kind::Text) => true,
         _ => false,
     }
 }
@@ -191,6 +193,22 @@ arguments! {
     SharePool of SharePool { pool: usize, grants: *mut Grant, count: usize }
     /// Ends a pool.
     DestroyPool of DestroyPool { pool: usize }
+    /// Reads or sets a pool's attribute. `value` points to as many bytes as that attribute has.
+    PoolAttribute of ReadPool | TunePool { pool: usize, attribute: c_int, value: *mut u8 }
+    /// Gives a pool's idle memory back.
+    TrimPool of TrimPool { pool: usize, keep: usize }
+    /// Ends a stream.
+    DestroyStream of Destroy { stream: Stream }
+    /// Ends a CUDA context that the program created.
+    DestroyContext of Destroy { context: usize }
+    /// Resets a device's primary context, or gives up a reference to it.
+    EndPrimaryContext of Destroy { device: c_int }
+    /// Waits for a stream.
+    StreamWait of Synchronize { stream: Stream }
+    /// Waits for an event.
+    EventWait of Synchronize { event: usize }
+    /// Waits for a CUDA context. Null is the current one.
+    ContextWait of Synchronize { context: usize }
     /// `kernel` is the address of its stub in the program.
     Launch of Launch { kernel: usize }
     /// Adds a fat binary.
@@ -227,6 +245,9 @@ mod tests {
                 Role::CreatePool => CreatePool::taken_by(function),
                 Role::SharePool => SharePool::taken_by(function),
                 Role::DestroyPool => DestroyPool::taken_by(function),
+                Role::ReadPool | Role::TunePool => PoolAttribute::taken_by(function),
+                Role::TrimPool => TrimPool::taken_by(function),
+                Role::BeginCapture | Role::EndCapture => function.parameter("stream").is_some(),
                 Role::Launch => {
                     Launch::taken_by(function) && function.parameter("stream").is_some()
                 }

@@ -32,6 +32,19 @@ common! {
     NO_DEVICE = cudaErrorNoDevice, CUDA_ERROR_NO_DEVICE, hipErrorNoDevice;
     NO_CODE_FOR_GPU =
         cudaErrorNoKernelImageForDevice, CUDA_ERROR_NO_BINARY_FOR_GPU, hipErrorNoBinaryForGpu;
+    INVALID_VALUE = cudaErrorInvalidValue, CUDA_ERROR_INVALID_VALUE, hipErrorInvalidValue;
+    CAPTURE_INVALIDATED = cudaErrorStreamCaptureInvalidated,
+        CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, hipErrorStreamCaptureInvalidated;
+    CAPTURE_UNJOINED = cudaErrorStreamCaptureUnjoined,
+        CUDA_ERROR_STREAM_CAPTURE_UNJOINED, hipErrorStreamCaptureUnjoined;
+    POOL_RESERVED = cudaMemPoolAttrReservedMemCurrent,
+        CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, hipMemPoolAttrReservedMemCurrent;
+    POOL_RESERVED_PEAK = cudaMemPoolAttrReservedMemHigh,
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH, hipMemPoolAttrReservedMemHigh;
+    POOL_USED = cudaMemPoolAttrUsedMemCurrent,
+        CU_MEMPOOL_ATTR_USED_MEM_CURRENT, hipMemPoolAttrUsedMemCurrent;
+    POOL_USED_PEAK = cudaMemPoolAttrUsedMemHigh,
+        CU_MEMPOOL_ATTR_USED_MEM_HIGH, hipMemPoolAttrUsedMemHigh;
     UNTIMED_EVENT = cudaEventDisableTiming, CU_EVENT_DISABLE_TIMING, hipEventDisableTiming;
     NOT_CAPTURING =
         cudaStreamCaptureStatusNone, CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone;
@@ -53,6 +66,13 @@ constants! {
         cudaErrorUnsupportedPtxVersion = 222;
         cudaErrorNotReady = 600;
         cudaErrorNotSupported = 801;
+        cudaErrorInvalidValue = 1;
+        cudaErrorStreamCaptureInvalidated = 901;
+        cudaErrorStreamCaptureUnjoined = 904;
+        cudaMemPoolAttrReservedMemCurrent = 5;
+        cudaMemPoolAttrReservedMemHigh = 6;
+        cudaMemPoolAttrUsedMemCurrent = 7;
+        cudaMemPoolAttrUsedMemHigh = 8;
         cudaEventDisableTiming = 2;
         cudaStreamCaptureStatusNone = 0;
         cudaStreamCaptureModeRelaxed = 2;
@@ -71,6 +91,13 @@ constants! {
         CUDA_ERROR_OUT_OF_MEMORY = 2;
         CUDA_ERROR_NOT_READY = 600;
         CUDA_ERROR_NOT_SUPPORTED = 801;
+        CUDA_ERROR_INVALID_VALUE = 1;
+        CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901;
+        CUDA_ERROR_STREAM_CAPTURE_UNJOINED = 904;
+        CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT = 5;
+        CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6;
+        CU_MEMPOOL_ATTR_USED_MEM_CURRENT = 7;
+        CU_MEMPOOL_ATTR_USED_MEM_HIGH = 8;
         CU_EVENT_DISABLE_TIMING = 2;
         CU_DEVICE_ATTRIBUTE_INTEGRATED = 18;
         CU_DEVICE_ATTRIBUTE_PCI_BUS_ID = 33;
@@ -96,6 +123,9 @@ constants! {
         hipErrorOutOfMemory = 2;
         hipErrorNotReady = 600;
         hipErrorNotSupported = 801;
+        hipErrorInvalidValue = 1;
+        hipErrorStreamCaptureInvalidated = 901;
+        hipErrorStreamCaptureUnjoined = 904;
         hipEventDisableTiming = 2;
         hipStreamCaptureStatusNone = 0;
         hipStreamCaptureModeRelaxed = 2;
@@ -103,7 +133,10 @@ constants! {
         hipMemLocationTypeDevice = 1;
         hipMemoryTypeUnregistered = 0;
         hipMemPoolAttrReservedMemCurrent = 5;
+        hipMemPoolAttrReservedMemHigh = 6;
         hipMemPoolAttrUsedMemCurrent = 7;
+        hipMemPoolAttrUsedMemHigh = 8;
+        hipMemPoolReuseFollowEventDependencies = 1;
         hipMemcpyDeviceToHost = 2;
     }
     Miopen {

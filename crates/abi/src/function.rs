@@ -32,6 +32,16 @@ pub enum Role {
     SharePool,
     /// `(pool)`.
     DestroyPool,
+    /// `(pool, attribute, value out)`.
+    ReadPool,
+    /// `(pool, attribute, value)`.
+    TunePool,
+    /// `(pool, bytes to keep)`.
+    TrimPool,
+    /// `(stream, ...)`: starts recording a stream's work into a graph.
+    BeginCapture,
+    /// `(stream, graph out)`.
+    EndCapture,
     /// Copies, and returns when the copy is done.
     Copy,
     /// Records an event.

@@ -15,7 +15,7 @@ pub type Text = *const c_char;
 
 /// `cudaStream_t`, `CUstream` or `hipStream_t`.
 #[repr(transparent)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stream(pub usize);
 
 impl Stream {

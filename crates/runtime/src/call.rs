@@ -67,11 +67,20 @@ impl Call {
     }
 
     /// The stream that the call is ordered on, in the terms of a function without a suffix.
+    #[inline(always)]
     pub fn stream(&self) -> Option<Stream> {
         let (word, default) = self.route().stream?;
         Some(
             Some(Stream(self.word(word))).filter(|&named| named != Stream::NULL).unwrap_or(default),
         )
+    }
+
+    /// The bytes that an allocation asks for, without the padding of its rows. `None` on overflow.
+    pub fn requested(&self) -> Option<usize> {
+        match self.arguments_if() {
+            Some(PitchedAllocation { width, height, .. }) => width.checked_mul(height),
+            None => Some(self.arguments::<Allocation>().size),
+        }
     }
 
     /// The block that an allocation which has succeeded gave, or zero.

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 #![allow(missing_docs)]
 
+mod address_map;
 mod call;
 mod chain;
 mod cuda_version;
@@ -16,9 +17,11 @@ mod places;
 mod route;
 mod runtime;
 
+pub use address_map::AddressMap;
 pub use call::Call;
 pub use layer::{Handler, Layer, Next, Stage};
 pub use library::{Library, cast};
 pub use memory::Memory;
-pub use outcome::{Outcome, check};
+pub use outcome::{Outcome, ask, check};
+pub use places::Place;
 pub use runtime::{Route, Runtime, set_public_address_finder};

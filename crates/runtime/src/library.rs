@@ -91,6 +91,11 @@ impl Library {
         self.address_of(signature.0).map(|address| unsafe { cast(signature, address) })
     }
 
+    /// Whichever of the APIs' equivalent functions is its own.
+    pub fn any_of<F: Copy>(&self, signatures: [Signature<F>; 3]) -> Option<F> {
+        self.function(signatures.into_iter().find(|each| each.0.api() == self.api())?)
+    }
+
     /// Where its own `function` is, while it is loaded.
     pub fn address_of(&self, function: Function) -> Option<usize> {
         let own = self.functions.iter().find(|&&(own, _)| own == function);

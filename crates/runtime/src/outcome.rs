@@ -19,7 +19,7 @@ pub fn check(status: Status) -> Outcome {
 
 /// What `query` stores through its pointer.
 #[inline(always)]
-pub(super) fn ask<T>(query: impl FnOnce(*mut T) -> Status) -> Outcome<T> {
+pub fn ask<T>(query: impl FnOnce(*mut T) -> Status) -> Outcome<T> {
     let mut answer = MaybeUninit::uninit();
     check(query(answer.as_mut_ptr()))?;
     // SAFETY: a query that succeeds has stored its answer.

@@ -2,22 +2,29 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use gpushim_abi::types::{Opaque, Status, Stream};
-use gpushim_abi::{Api, signatures as api};
+use gpushim_abi::{Api, Signature, signatures as api};
 
 use super::library::Library;
 use super::outcome::{Outcome, ask, check};
 use gpushim_host::fork::Shared;
 
+const DEVICE_COUNT: [Signature<unsafe extern "C-unwind" fn(*mut c_int) -> Status>; 3] =
+    [api::cudaGetDeviceCount, api::cuDeviceGetCount, api::hipGetDeviceCount];
+
 /// A device's number or a context's handle.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Place(usize);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Place(pub usize);
 
 pub struct Devices {
     current: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
     select: unsafe extern "C-unwind" fn(c_int) -> Status,
     of_stream: unsafe extern "C-unwind" fn(Stream, *mut c_int) -> Status,
+    count: Option<unsafe extern "C-unwind" fn(*mut c_int) -> Status>,
+    /// Zero until it has been asked for.
+    known_count: AtomicI32,
 }
 
 pub struct Contexts {
@@ -34,6 +41,26 @@ pub struct Contexts {
 pub enum Places {
     Devices(Devices),
     Contexts(Contexts),
+}
+
+impl Devices {
+    /// With one device there is nothing to ask, and HIP takes 340 instructions to answer.
+    #[inline(always)]
+    fn current(&self) -> Outcome<c_int> {
+        #[cold]
+        fn learn_count(by: &Devices) {
+            // SAFETY: it only stores a number.
+            let count = by.count.map(|query| ask(|count| unsafe { query(count) }));
+            by.known_count.store(count.and_then(Result::ok).unwrap_or(-1), Relaxed);
+        }
+        match self.known_count.load(Relaxed) {
+            1 => return Ok(0),
+            0 => learn_count(self),
+            _ => {}
+        }
+        // SAFETY: it only stores a number.
+        ask(|device| unsafe { (self.current)(device) })
+    }
 }
 
 impl Contexts {
@@ -74,6 +101,8 @@ impl Places {
                 current: runtime.function(current)?,
                 select: runtime.function(select)?,
                 of_stream: runtime.function(of_stream)?,
+                count: runtime.any_of(DEVICE_COUNT),
+                known_count: 0.into(),
             }))
         };
         match runtime.api() {
@@ -145,7 +174,7 @@ impl Places {
     }
 
     /// `Err` if `work` did not run. Otherwise its result, and whether the place was restored.
-    pub(super) fn at<T>(&self, there: Place, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
+    pub fn at<T>(&self, there: Place, work: impl FnOnce() -> T) -> Outcome<(T, Outcome)> {
         let here = self.current()?;
         if here != there {
             self.select(there)?;
@@ -154,14 +183,19 @@ impl Places {
         Ok((result, if here == there { Ok(()) } else { self.select(here) }))
     }
 
-    fn current(&self) -> Outcome<Place> {
-        // SAFETY: each only stores its answer.
-        unsafe {
-            Ok(match self {
-                Self::Devices(by) => Place(ask(|at| (by.current)(at))? as usize),
-                Self::Contexts(by) => Place(ask(|at| (by.current)(at))? as usize),
-            })
-        }
+    /// In a CUDA thread that has no context yet, it is zero.
+    #[inline(always)]
+    pub fn current(&self) -> Outcome<Place> {
+        Ok(Place(match self {
+            Self::Devices(by) => by.current()? as usize,
+            // SAFETY: it only stores its answer.
+            Self::Contexts(by) => ask(|at| unsafe { (by.current)(at) })? as usize,
+        }))
+    }
+
+    /// The stream must not be capturing.
+    pub fn of_stream(&self, stream: Stream) -> Outcome<Place> {
+        self.place_if_not_current(stream)?.map_or_else(|| self.current(), Ok)
     }
 
     fn select(&self, Place(place): Place) -> Outcome {

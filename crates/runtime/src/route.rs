@@ -19,7 +19,7 @@ use gpushim_host::fork::Shared;
 use super::Library;
 
 /// More than any function can have.
-pub(super) const MAX_LAYERS: usize = 8;
+pub(super) const MAX_LAYERS: usize = 10;
 
 /// A route's layers as the trampolines need them: the addresses of their handlers.
 pub(super) struct Handlers {

@@ -18,12 +18,15 @@ use std::sync::OnceLock;
 
 use gpushim_abi::arguments::{Allocation, Free};
 use gpushim_abi::constants::SUCCESS;
+use gpushim_abi::types::Stream;
 use gpushim_abi::{Function, Role};
 use gpushim_host::{environment, fork};
 use gpushim_plan::rules::hip_pool_retry::{has_two_heaps, vm_heap_is_on};
 use gpushim_runtimes::{Call, Handler, Layer, Next, Runtime, Stage};
 
-use self::pool::Pool;
+pub use self::blocks::is_reusable_for;
+pub use self::common::{MAX_WAIT, POLL_INTERVAL};
+pub use self::pool::Pool;
 use super::cure::Cure;
 use super::support::pools;
 
@@ -69,6 +72,11 @@ extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
         blocks::set_freed_on(ptr, freed_on);
     }
     result
+}
+
+/// For a stream-ordered free that passes no layer, as another fix's own does not.
+pub fn note_free(block: usize, stream: Stream) {
+    blocks::set_freed_on(block, Some(stream));
 }
 
 /// The pool that `call` would take memory from, if this fix is to look after it.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpushim_abi::arguments::{Allocation, PitchedAllocation};
+use gpushim_abi::arguments::Allocation;
 use gpushim_abi::constants::{OUT_OF_MEMORY, SUCCESS};
 use gpushim_plan::rules::hip_pool_corruption::OLD_HEAP;
 use gpushim_plan::{Fix, FixState};
@@ -68,10 +68,7 @@ pub extern "C-unwind" fn allocate_plain(call: &Call, next: Next) -> usize {
 #[cold]
 fn rescue_plain(call: &Call) -> Option<usize> {
     let runtime = call.route().runtime;
-    let size = match call.arguments_if() {
-        Some(PitchedAllocation { width, height, .. }) => width.checked_mul(height)?,
-        None => call.arguments::<Allocation>().size,
-    };
+    let size = call.requested()?;
     let memory = runtime.memory()?;
     let pools = Pool::all_of(runtime, memory, memory.places.current_device().ok()?);
     // HIP 7 keeps its last error through our calls that succeed. One that fails would replace it.

@@ -1,6 +1,7 @@
 //! What several fixes share.
 
 pub mod amd;
+pub mod captures;
 pub mod hip_environment;
 pub mod hip_start;
 pub mod launches;
@@ -9,6 +10,8 @@ pub mod no_code;
 pub mod out_of_memory;
 pub mod pools;
 pub mod rocr_override;
+pub mod marker;
+pub mod stream_id;
 
 pub use crate::attempt::{Error, attempt};
 use gpushim_host::loader::modules::Module;

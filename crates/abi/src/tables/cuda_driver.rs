@@ -72,6 +72,11 @@ macro_rules! cuda_driver_table {
             handle: *mut u64, size: usize, properties: Opaque, flags: u64
         ), since 10020;
         OtherMemory cuMemRelease(handle: u64), since 10020;
+        OtherMemory cuMemRetainAllocationHandle(handle: *mut u64, ptr: Opaque), since 11000;
+        OtherMemory cuMemMap(
+            ptr: u64, size: usize, offset: usize, handle: u64, flags: u64
+        ), since 10020;
+        OtherMemory cuMemUnmap(ptr: u64, size: usize), since 10020;
         // The names without a suffix are the 32-bit forms of CUDA 3.1 and earlier.
         OtherMemory cuMemAlloc(ptr: *mut c_uint, size: c_uint), since 2000;
         OtherMemory cuMemAllocHost(ptr: *mut Opaque, size: c_uint), since 2000;
@@ -96,11 +101,39 @@ macro_rules! cuda_driver_table {
         CreatePool cuMemPoolCreate(pool: *mut Opaque, properties: Opaque), since 11020;
         SharePool cuMemPoolSetAccess(pool: Opaque, grants: Opaque, count: usize), since 11020;
         DestroyPool cuMemPoolDestroy(pool: Opaque), since 11020;
+        ReadPool cuMemPoolGetAttribute(pool: Opaque, attribute: c_int, value: Opaque), since 11020;
+        TunePool cuMemPoolSetAttribute(pool: Opaque, attribute: c_int, value: Opaque), since 11020;
+        TrimPool cuMemPoolTrimTo(pool: Opaque, keep: usize), since 11020;
+
+        BeginCapture cuStreamBeginCapture(stream: Stream), since 10000;
+        BeginCapture cuStreamBeginCapture_ptsz(stream: Stream), since 10000;
+        BeginCapture cuStreamBeginCapture_v2(stream: Stream, mode: c_int), since 10010;
+        BeginCapture cuStreamBeginCapture_v2_ptsz(stream: Stream, mode: c_int), since 10010;
+        BeginCapture cuStreamBeginCaptureToGraph(
+            stream: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_int
+        ), since 12030;
+        BeginCapture cuStreamBeginCaptureToGraph_ptsz(
+            stream: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_int
+        ), since 12030;
+        EndCapture cuStreamEndCapture(stream: Stream, graph: *mut Opaque), since 10000;
+        EndCapture cuStreamEndCapture_ptsz(stream: Stream, graph: *mut Opaque), since 10000;
+
+        Destroy cuStreamDestroy(stream: Stream), since 2000;
+        Destroy cuStreamDestroy_v2(stream: Stream), since 4000;
+        Destroy cuCtxDestroy(context: Opaque), since 2000;
+        Destroy cuCtxDestroy_v2(context: Opaque), since 4000;
+        Destroy cuDevicePrimaryCtxRelease(device: c_int), since 7000;
+        Destroy cuDevicePrimaryCtxRelease_v2(device: c_int), since 11000;
+        Destroy cuDevicePrimaryCtxReset(device: c_int), since 7000;
+        Destroy cuDevicePrimaryCtxReset_v2(device: c_int), since 11000;
 
         Helper cuStreamIsCapturing(stream: Stream, status: *mut c_int), since 10000;
         Helper cuStreamGetCtx(stream: Stream, context: *mut Opaque), since 9020;
         Helper cuThreadExchangeStreamCaptureMode(mode: *mut c_int), since 10010;
         Helper cuCtxGetCurrent(context: *mut Opaque), since 4000;
+        Helper cuDevicePrimaryCtxGetState(
+            device: c_int, flags: *mut c_uint, active: *mut c_int
+        ), since 7000;
         Helper cuCtxSetCurrent(context: Opaque), since 4000;
         Helper cuDeviceGetMemPool(pool: *mut Opaque, device: c_int), since 11020;
         Helper cuDeviceGetDefaultMemPool(pool: *mut Opaque, device: c_int), since 11020;

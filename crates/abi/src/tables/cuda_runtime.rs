@@ -74,6 +74,21 @@ macro_rules! cuda_runtime_table {
         CreatePool cudaMemPoolCreate(pool: *mut Opaque, properties: Opaque);
         SharePool cudaMemPoolSetAccess(pool: Opaque, grants: Opaque, count: usize);
         DestroyPool cudaMemPoolDestroy(pool: Opaque);
+        ReadPool cudaMemPoolGetAttribute(pool: Opaque, attribute: c_int, value: Opaque);
+        TunePool cudaMemPoolSetAttribute(pool: Opaque, attribute: c_int, value: Opaque);
+        TrimPool cudaMemPoolTrimTo(pool: Opaque, keep: usize);
+
+        BeginCapture cudaStreamBeginCapture(stream: Stream, mode: c_int);
+        BeginCapture cudaStreamBeginCapture_ptsz(stream: Stream, mode: c_int);
+        BeginCapture cudaStreamBeginCaptureToGraph(
+            stream: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_int
+        );
+        BeginCapture cudaStreamBeginCaptureToGraph_ptsz(
+            stream: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_int
+        );
+        EndCapture cudaStreamEndCapture(stream: Stream, graph: *mut Opaque);
+        EndCapture cudaStreamEndCapture_ptsz(stream: Stream, graph: *mut Opaque);
+        Destroy cudaStreamDestroy(stream: Stream);
 
         Describe cudaGetErrorString(error: c_int) -> Text;
 

@@ -124,6 +124,17 @@ macro_rules! hip_table {
         CreatePool hipMemPoolCreate(pool: *mut Opaque, properties: Opaque);
         SharePool hipMemPoolSetAccess(pool: Opaque, grants: Opaque, count: usize);
         DestroyPool hipMemPoolDestroy(pool: Opaque);
+        ReadPool hipMemPoolGetAttribute(pool: Opaque, attribute: c_int, value: Opaque);
+        TunePool hipMemPoolSetAttribute(pool: Opaque, attribute: c_int, value: Opaque);
+        TrimPool hipMemPoolTrimTo(pool: Opaque, keep: usize);
+
+        BeginCapture hipStreamBeginCapture(stream: Stream, mode: c_int);
+        BeginCapture hipStreamBeginCapture_spt(stream: Stream, mode: c_int);
+        BeginCapture hipStreamBeginCaptureToGraph(
+            stream: Stream, graph: Opaque, nodes: Opaque, edges: Opaque, count: usize, mode: c_int
+        );
+        EndCapture hipStreamEndCapture(stream: Stream, graph: *mut Opaque);
+        EndCapture hipStreamEndCapture_spt(stream: Stream, graph: *mut Opaque);
 
         Helper hipMemGetAddressRange(base: *mut Opaque, size: *mut usize, ptr: Opaque);
         Helper hipPointerGetAttributes(attributes: Opaque, ptr: Opaque);
@@ -138,8 +149,9 @@ macro_rules! hip_table {
         Helper hipDeviceGetMemPool(pool: *mut Opaque, device: c_int);
         Helper hipDeviceGetDefaultMemPool(pool: *mut Opaque, device: c_int);
         Helper hipGetStreamDeviceId(stream: Stream) -> c_int;
-        Helper hipMemPoolGetAttribute(pool: Opaque, attribute: c_int, value: Opaque);
-        Helper hipMemPoolTrimTo(pool: Opaque, keep: usize);
+        Helper hipEventCreateWithFlags(event: *mut Opaque, flags: c_uint);
+        Helper hipEventQuery(event: Opaque);
+        Helper hipStreamWaitEvent(stream: Stream, event: Opaque, flags: c_uint);
         Helper hipStreamAddCallback(stream: Stream, callback: Opaque, data: Opaque, flags: c_uint);
     }}};
 }

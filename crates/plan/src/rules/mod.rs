@@ -37,6 +37,7 @@ rules! {
     GfxOverride => gfx_override,
     HipMissingArch => hip_missing_arch,
     HipPoolRetry => hip_pool_retry,
+    HipPoolReuse => hip_pool_reuse,
     HipPoolCorruption => hip_pool_corruption,
     PoolUnsupported => pool_unsupported,
     Ct2SimpleAllocator => ct2_simple_allocator,

@@ -1,0 +1,148 @@
+//! What we know of each block, by its address.
+//!
+//! It takes no lock and does not use the heap, so a signal handler may fork, exit or jump at any
+//! point. That is simple because only a block's owner inserts or removes its address.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::{array, ptr, slice};
+
+use gpushim_host::SavedErrno;
+
+/// An address has one bucket in each level, and takes the first free slot among them. Each level is
+/// eight times as large as the one before, and is made when it is first needed.
+const LEVELS: usize = 7;
+const SLOTS: usize = 4;
+
+const EMPTY: usize = 0;
+/// The slot is taken, and its words are being written.
+const FILLING: usize = usize::MAX;
+
+/// All zeros is an empty one.
+struct Bucket<const WORDS: usize> {
+    addresses: [AtomicUsize; SLOTS],
+    words: [[AtomicUsize; WORDS]; SLOTS],
+}
+
+pub struct AddressMap<const WORDS: usize> {
+    levels: [AtomicPtr<Bucket<WORDS>>; LEVELS],
+}
+
+const fn bits_of(level: usize) -> usize {
+    9 + 3 * level
+}
+
+/// Fibonacci hashing. A level uses the top bits.
+#[inline(always)]
+fn hash(address: usize) -> usize {
+    (address >> 8).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl<const WORDS: usize> AddressMap<WORDS> {
+    #[expect(clippy::new_without_default, reason = "it is only ever a static")]
+    pub const fn new() -> Self {
+        Self { levels: [const { AtomicPtr::new(ptr::null_mut()) }; LEVELS] }
+    }
+
+    /// Returns the words that `address` had, if its block went without our seeing it. If the
+    /// process is out of memory, the entry is not made.
+    #[inline(always)]
+    pub fn insert(&self, address: usize, words: [usize; WORDS]) -> Option<[usize; WORDS]> {
+        let stale = self.remove(address);
+        for level in 0..LEVELS {
+            let Some(bucket) = self.bucket(level, address).or_else(|| self.grow(level, address))
+            else {
+                break;
+            };
+            for (slot, own) in bucket.addresses.iter().zip(&bucket.words) {
+                if slot.compare_exchange(EMPTY, FILLING, Acquire, Relaxed).is_ok() {
+                    own.iter().zip(words).for_each(|(own, word)| own.store(word, Relaxed));
+                    slot.store(address, Release);
+                    return stale;
+                }
+            }
+        }
+        stale
+    }
+
+    #[inline(always)]
+    pub fn remove(&self, address: usize) -> Option<[usize; WORDS]> {
+        if matches!(address, EMPTY | FILLING) {
+            return None;
+        }
+        for level in 0..LEVELS {
+            let bucket = self.bucket(level, address)?;
+            for slot in 0..SLOTS {
+                if bucket.addresses[slot].load(Acquire) == address {
+                    return bucket.take(slot, address);
+                }
+            }
+        }
+        None
+    }
+
+    /// Removes each entry that `is_gone`, and passes it to `removed`.
+    pub fn remove_where(
+        &self,
+        is_gone: impl Fn([usize; WORDS]) -> bool,
+        mut removed: impl FnMut([usize; WORDS]),
+    ) {
+        for bucket in (0..LEVELS).map_while(|level| self.level(level)).flatten() {
+            for slot in 0..SLOTS {
+                let address = bucket.addresses[slot].load(Acquire);
+                if !matches!(address, EMPTY | FILLING)
+                    && is_gone(bucket.read(slot))
+                    && let Some(words) = bucket.take(slot, address)
+                {
+                    removed(words);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn level(&self, level: usize) -> Option<&[Bucket<WORDS>]> {
+        let first = self.levels[level].load(Acquire);
+        // SAFETY: a level has that many buckets, and is never unmapped.
+        (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, 1 << bits_of(level)) })
+    }
+
+    #[inline(always)]
+    fn bucket(&self, level: usize, address: usize) -> Option<&Bucket<WORDS>> {
+        let index = hash(address) >> (usize::BITS as usize - bits_of(level));
+        // SAFETY: the index has as many bits as the level.
+        Some(unsafe { self.level(level)?.get_unchecked(index) })
+    }
+
+    #[cold]
+    fn grow(&self, level: usize, address: usize) -> Option<&Bucket<WORDS>> {
+        let _errno = SavedErrno::now();
+        let bytes = size_of::<Bucket<WORDS>>() << bits_of(level);
+        let (access, kind) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: the mapping is new, and is unmapped only if nobody else has seen it.
+        unsafe {
+            let fresh = libc::mmap64(ptr::null_mut(), bytes, access, kind, -1, 0);
+            let publish =
+                |to| self.levels[level].compare_exchange(ptr::null_mut(), to, AcqRel, Acquire);
+            if fresh != libc::MAP_FAILED && publish(fresh.cast()).is_err() {
+                libc::munmap(fresh, bytes);
+            }
+        }
+        self.bucket(level, address)
+    }
+}
+
+impl<const WORDS: usize> Bucket<WORDS> {
+    #[inline(always)]
+    fn read(&self, slot: usize) -> [usize; WORDS] {
+        array::from_fn(|word| self.words[slot][word].load(Relaxed))
+    }
+
+    /// `None` if another thread was quicker, as in a program that frees a block twice.
+    #[inline(always)]
+    fn take(&self, slot: usize, address: usize) -> Option<[usize; WORDS]> {
+        let words = self.read(slot);
+        self.addresses[slot].compare_exchange(address, EMPTY, Release, Relaxed).ok().map(|_| words)
+    }
+}

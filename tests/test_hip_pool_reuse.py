@@ -1,0 +1,87 @@
+"""HIP's pool hands out no block that another stream still uses, and loses nothing by that."""
+
+import pytest
+
+from harness import allocators
+from harness.allocators import HIP
+from harness.process import run
+from harness.shim import said
+
+FIX = "hip-pool-reuse"
+FOLLOW_EVENTS = ("hip-6.3.3", "hip-6.4.3", "hip-7.2.4")
+
+
+@pytest.fixture(params=HIP)
+def target(request):
+    return request.param
+
+
+@pytest.fixture
+def scenario(target, tmp_path):
+    machine = allocators.machine(tmp_path, target)
+    program = allocators.program("reuse", target)
+    return lambda name, *setups: run([program, name], *setups, machine, timeout=20).ok()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "handed_over",
+        "from_the_null_stream",
+        "to_this_threads_stream",
+        "to_another_device",
+        "no_room_for_another",
+    ],
+)
+def test_a_block_freed_on_another_stream_is_not_handed_out_early(shim, scenario, reports, name):
+    assert scenario(name).lines == ["early"]
+    result = scenario(name, shim.on(report_dir=reports))
+    assert (result.lines, result.stderr) == (["right"], "")
+    assert reports.fix(FIX) == ("applied", 1)
+
+
+def test_an_event_does_not_cover_a_later_free(shim, scenario, target):
+    name = "behind_an_older_event"
+    assert scenario(name).lines == ["early" if target in FOLLOW_EVENTS else "right"]
+    assert scenario(name, shim.on()).lines == ["right"]
+
+
+@pytest.mark.parametrize("target", FOLLOW_EVENTS)
+@pytest.mark.parametrize("name", ["attribute", "behind_a_newer_event"])
+def test_a_program_that_relies_on_events_still_works(shim, scenario, name):
+    assert scenario(name, shim.on()).lines == scenario(name).lines
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "then_a_plain_block",
+        "then_a_larger_block",
+        "then_a_wait",
+        "then_the_stream_ends",
+        "then_a_capture",
+    ],
+)
+def test_what_is_set_aside_is_not_missed(shim, scenario, reports, name):
+    assert scenario(name, shim.on(report_dir=reports)).lines == scenario(name).lines
+    assert reports.fix(FIX) == ("applied", 1)
+
+
+def test_no_free_waits_for_a_stream_that_is_held_up(shim, scenario):
+    assert scenario("run_ahead", shim.on()).lines == ["0 MiB used"]
+
+
+@pytest.mark.parametrize("target", ["hip-6.3.3"])
+@pytest.mark.parametrize(
+    ("settings", "state"),
+    [
+        ({"fixes": f"-{FIX}"}, "disabled"),
+        ({"allocator": "vendor"}, "disabled"),
+        ({"mode": "dry-run"}, "would-apply"),
+    ],
+)
+def test_turned_off_the_faults_return(shim, scenario, reports, settings, state):
+    assert scenario("behind_an_older_event", shim.on(**settings)).lines == ["early"]
+    result = scenario("handed_over", shim.on(report_dir=reports, log="info", **settings))
+    assert (result.lines, reports.fix(FIX)[0]) == (["early"], state)
+    assert any(f"{FIX}: HIP handed" in line for line in said(result)) == (state == "would-apply")
