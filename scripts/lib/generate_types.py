@@ -37,6 +37,14 @@ MODULES = (
         ("--with-derive-custom-struct=cudaMemLocation=Clone,Copy,PartialEq",),
     ),
     Module(
+        "cuda_driver",
+        fixtures.CUDA[12],
+        "include/cuda.h",
+        "CUmemAllocationProp",
+        "CUmemAllocationHandleType CUmemAllocationType CUmemLocationType",
+        ("--no-recursive-allowlist", "--allowlist-item=CUmem(Location|AllocationProp)(_st|_v1|_st__.*)?"),
+    ),
+    Module(
         "glibc",
         fixtures.OLD_GLIBC,
         f"{portable.SYSROOT}/usr/include/link.h",

@@ -10,6 +10,7 @@ mod gfx_override;
 mod hip_missing_arch;
 mod hip_pool_retry;
 mod hip_pool_reuse;
+mod memory_limit;
 #[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
@@ -107,6 +108,7 @@ impl Interest {
 pub fn prepare(runtime: &'static Runtime) {
     log::gpu_in_use();
     stateless::announce(runtime);
+    memory_limit::prepare(runtime);
     for fix in in_force(runtime) {
         attempt(fix, || match cure(fix) {
             Some(cure) => cure.prepare(runtime),
@@ -120,5 +122,6 @@ pub fn layers(runtime: &'static Runtime, function: Function) -> impl Iterator<It
     let of_fixes = in_force(runtime).filter_map(move |fix| cure(fix)?.layer(runtime, function));
     let counts_captures = in_force(runtime).filter_map(cure).any(|cure| cure.counts_captures());
     let captures = support::captures::layer(function).filter(|_| counts_captures);
-    stateless::layer(function).into_iter().chain(of_fixes).chain(captures)
+    let others = [stateless::layer(function), memory_limit::layer(function), captures];
+    others.into_iter().flatten().chain(of_fixes)
 }

@@ -4,10 +4,10 @@
 //! worked out from them as this crate is compiled, which fails if two functions disagree about a
 //! place, or if a type does not fit.
 
-use core::ffi::c_int;
+use core::ffi::{c_int, c_uint};
 
 use crate::function::{Function, Role};
-use crate::types::{Grant, Kind, PoolProperties, Stream, Text};
+use crate::types::{Grant, Kind, PieceProperties, PoolProperties, Stream, Text};
 
 /// Some of a call's arguments.
 pub trait Arguments: Copy {
@@ -187,6 +187,24 @@ arguments! {
     Free of Free | FreeAsync { ptr: usize }
     /// A stream-ordered one.
     StreamFree of FreeAsync { ptr: usize, stream: Stream }
+    /// A piece of physical memory, to be mapped later. The vendor stores its handle at `handle`.
+    CreatePiece of OtherMemory { handle: *mut usize, size: usize, properties: *mut PieceProperties }
+    /// Another reference to the piece that is mapped at `ptr`.
+    RetainPiece of OtherMemory { retained: *mut usize, ptr: usize }
+    /// Gives up a reference to one.
+    ReleasePiece of OtherMemory without size { handle: usize }
+    /// Puts one behind a range of addresses.
+    MapPiece of OtherMemory { start: usize, size: usize, handle: usize }
+    /// Takes all pieces from such a range.
+    UnmapRange of OtherMemory without handle { start: usize, size: usize }
+    /// The vendor stores the current device's bytes at both.
+    MemoryInfo of Query { free: *mut usize, total: *mut usize }
+    /// The same in CUDA 3.1's form.
+    NarrowMemoryInfo of Query { free32: *mut c_uint, total32: *mut c_uint }
+    /// The vendor stores that device's size at `bytes`.
+    TotalMemory of Query { bytes: *mut usize, device: c_int }
+    /// The same in CUDA 3.1's form.
+    NarrowTotalMemory of Query { bytes32: *mut c_uint, device: c_int }
     /// The vendor stores the new pool's handle at `pool`.
     CreatePool of CreatePool { pool: *mut usize, properties: *mut PoolProperties }
     /// Lets other devices reach a pool's memory.

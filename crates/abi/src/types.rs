@@ -2,7 +2,7 @@
 
 use core::ffi::{c_char, c_int, c_uint, c_void};
 
-use crate::generated::cuda;
+use crate::generated::{cuda, cuda_driver};
 
 /// `cudaError_t`, `CUresult` or `hipError_t`. Not an enum: an unknown code must pass through.
 pub type Status = c_int;
@@ -35,6 +35,9 @@ pub type Location = cuda::cudaMemLocation;
 
 /// `cudaMemPoolProps` and its twins. Releases that lack `maxSize` keep zeros there.
 pub type PoolProperties = cuda::cudaMemPoolProps;
+
+/// `CUmemAllocationProp`, which HIP lays out alike.
+pub type PieceProperties = cuda_driver::CUmemAllocationProp;
 
 /// `cudaMemAccessDesc` and its twins.
 pub type Grant = cuda::cudaMemAccessDesc;

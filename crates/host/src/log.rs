@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 pub use gpushim_plan::settings::Level;
-use gpushim_plan::settings::{Devices, Mode, Problem};
+use gpushim_plan::settings::{Devices, MemoryLimit, Mode, Problem};
 
 use super::signals::Blocked;
 use super::thread_state::{SavedErrno, Uncancellable};
@@ -68,6 +68,9 @@ pub(super) fn warn_of_bad_setting(problem: Problem) {
     held_lines::during(|| match problem {
         // This one has no default to fall back on. The device selection says what happens instead.
         Problem::NotUnderstood { variable: Devices::VARIABLE, .. } => {}
+        Problem::NotUnderstood { variable: MemoryLimit::VARIABLE, .. } => {
+            warn!("{problem}. NO MEMORY LIMIT APPLIES");
+        }
         Problem::NotUnderstood { .. } => warn!("{problem}. Using the default"),
         Problem::NearMiss { .. } => warn!("{problem}"),
     });

@@ -1,7 +1,7 @@
 //! Where a plain allocation lands: on the current device, or in the current context.
 
 use std::collections::BTreeMap;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use gpushim_abi::types::{Opaque, Status, Stream};
@@ -34,6 +34,8 @@ pub struct Contexts {
     current_device: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
     initialise: unsafe extern "C-unwind" fn(u32) -> Status,
     retain_primary: unsafe extern "C-unwind" fn(*mut Opaque, c_int) -> Status,
+    release_primary: Option<unsafe extern "C-unwind" fn(c_int) -> Status>,
+    primary_state: Option<unsafe extern "C-unwind" fn(c_int, *mut c_uint, *mut c_int) -> Status>,
     /// The primary contexts that we hold, so that our blocks outlive their other users.
     primaries: Shared<BTreeMap<c_int, Place>>,
 }
@@ -72,6 +74,8 @@ impl Contexts {
             current_device: driver.function(api::cuCtxGetDevice)?,
             initialise: driver.function(api::cuInit)?,
             retain_primary: driver.function(api::cuDevicePrimaryCtxRetain)?,
+            release_primary: driver.function(api::cuDevicePrimaryCtxRelease_v2),
+            primary_state: driver.function(api::cuDevicePrimaryCtxGetState),
             primaries: Shared::new(BTreeMap::new()),
         })
     }
@@ -166,6 +170,20 @@ impl Places {
         }
     }
 
+    /// `device`, or its primary context if it has one now. This never creates one.
+    pub fn primary_if_active(&self, device: c_int) -> Option<Place> {
+        let Self::Contexts(by) = self else { return Some(Place(device as usize)) };
+        let (state, release) = by.primary_state.zip(by.release_primary)?;
+        // SAFETY: each checks the number, and the reference that is released is our own.
+        unsafe {
+            ask(|active| state(device, &mut 0, active)).ok().filter(|&active| active != 0)?;
+            let context = ask(|context| (by.retain_primary)(context, device)).ok()?;
+            release(device);
+            Some(Place(context as usize))
+        }
+    }
+
+    #[inline(always)]
     pub fn current_device(&self) -> Outcome<c_int> {
         let (Self::Devices(Devices { current: query, .. })
         | Self::Contexts(Contexts { current_device: query, .. })) = self;

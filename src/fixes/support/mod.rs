@@ -2,6 +2,7 @@
 
 pub mod amd;
 pub mod captures;
+pub mod contexts;
 pub mod hip_environment;
 pub mod hip_start;
 pub mod launches;

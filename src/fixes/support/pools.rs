@@ -37,6 +37,21 @@ pub fn device_of(pool: usize) -> Option<c_int> {
     (location.type_ == ON_DEVICE).then_some(location.id)
 }
 
+/// The pools that the program has created on `device`.
+pub fn created_on(device: c_int) -> Vec<usize> {
+    let here = Some(Location { type_: ON_DEVICE, id: device });
+    POOLS.with(|all| {
+        all.iter().filter(|(_, pool)| pool.created_at == here).map(|(&handle, _)| handle).collect()
+    })
+}
+
+/// For a pool that is about to be destroyed. A default pool cannot be, so its grants are kept.
+pub fn forget(handle: usize) {
+    contain(|| {
+        POOLS.with(|all| all.retain(|&other, pool| other != handle || pool.created_at.is_none()))
+    });
+}
+
 pub fn is_exportable(pool: usize) -> bool {
     ANY_NOTED.load(Acquire) && POOLS.with(|pools| pools.get(&pool).is_some_and(|p| p.is_exportable))
 }
@@ -118,11 +133,7 @@ extern "C-unwind" fn share(call: &Call, next: Next) -> usize {
 }
 
 extern "C-unwind" fn destroy(call: &Call, next: Next) -> usize {
-    // Beforehand, as another thread may be given the same handle. A default pool cannot be
-    // destroyed, so its grants are kept.
-    let DestroyPool { pool: handle } = call.arguments();
-    contain(|| {
-        POOLS.with(|all| all.retain(|&other, pool| other != handle || pool.created_at.is_none()))
-    });
+    // Beforehand, as another thread may be given the same handle.
+    forget(call.arguments::<DestroyPool>().pool);
     next.call(call)
 }

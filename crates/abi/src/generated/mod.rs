@@ -3,6 +3,7 @@
 #![allow(missing_docs, non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
 pub mod cuda;
+pub mod cuda_driver;
 pub mod glibc;
 pub mod hip;
 pub mod nvml;

@@ -41,11 +41,11 @@ macro_rules! cuda_driver_table {
         Query cuDeviceGetAttribute(value: *mut c_int, attribute: c_int, device: c_int), since 2000;
         Query cuDeviceGetPCIBusId(id: Opaque, length: c_int, device: c_int), since 4010;
         Query cuDeviceGetByPCIBusId(device: *mut c_int, id: Text), since 4010;
-        Query cuDeviceTotalMem(bytes: *mut c_uint, device: c_int), since 2000;
+        Query cuDeviceTotalMem(bytes32: *mut c_uint, device: c_int), since 2000;
         Query cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int), since 3020;
         Query cuCtxGetDevice(device: *mut c_int), since 2000;
         Query cuCtxGetDevice_v2(device: *mut c_int, context: Opaque), since 13000;
-        Query cuMemGetInfo(free: *mut c_uint, total: *mut c_uint), since 2000;
+        Query cuMemGetInfo(free32: *mut c_uint, total32: *mut c_uint), since 2000;
         Query cuMemGetInfo_v2(free: *mut usize, total: *mut usize), since 3020;
 
         Allocate cuMemAlloc_v2(ptr: *mut u64, size: usize), since 3020;
@@ -72,11 +72,11 @@ macro_rules! cuda_driver_table {
             handle: *mut u64, size: usize, properties: Opaque, flags: u64
         ), since 10020;
         OtherMemory cuMemRelease(handle: u64), since 10020;
-        OtherMemory cuMemRetainAllocationHandle(handle: *mut u64, ptr: Opaque), since 11000;
+        OtherMemory cuMemRetainAllocationHandle(retained: *mut u64, ptr: Opaque), since 11000;
         OtherMemory cuMemMap(
-            ptr: u64, size: usize, offset: usize, handle: u64, flags: u64
+            start: u64, size: usize, offset: usize, handle: u64, flags: u64
         ), since 10020;
-        OtherMemory cuMemUnmap(ptr: u64, size: usize), since 10020;
+        OtherMemory cuMemUnmap(start: u64, size: usize), since 10020;
         // The names without a suffix are the 32-bit forms of CUDA 3.1 and earlier.
         OtherMemory cuMemAlloc(ptr: *mut c_uint, size: c_uint), since 2000;
         OtherMemory cuMemAllocHost(ptr: *mut Opaque, size: c_uint), since 2000;

@@ -3,6 +3,7 @@
 
 mod devices;
 mod duration;
+mod memory_limit;
 mod problem;
 mod selection;
 pub(crate) mod typed_list;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 
 pub use devices::{Devices, Selector};
 pub use duration::HangAfter;
+pub use memory_limit::MemoryLimit;
 pub use problem::Problem;
 pub use selection::{Choice, Selection};
 pub use typed_list::says_none;
@@ -74,6 +76,10 @@ settings! {
     /// `vendor` keeps it everywhere, `stateless` makes each a plain allocation, and `uncached` also
     /// turns PyTorch's own cache off.
     allocator: Allocator = "GPUSHIM_ALLOCATOR", "allocator";
+
+    /// How much of each GPU's memory a process may use. The program sees a GPU of that size. A bare
+    /// `g` or `m` is binary.
+    memory_limit: MemoryLimit = "GPUSHIM_MEMORY_LIMIT", "memory-limit";
 
     /// Which GPUs the program sees, in the order wanted. It only narrows what the vendors' masks
     /// allow. If it is not understood or matches nothing, the program sees no GPU.

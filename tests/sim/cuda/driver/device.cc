@@ -102,6 +102,10 @@ API(cuDeviceTotalMem, _v2, 3020, size_t *out, CUdevice device) {
     at(out) = device_at(device).memory;
 }
 
+API(cuDeviceTotalMem, , 2000, unsigned *out, CUdevice device) {
+    at(out) = std::min<size_t>(device_at(device).memory, UINT32_MAX);
+}
+
 API(cuDeviceGetName, , 2000, char *out, int length, CUdevice device) {
     require(out && length > 0);
     snprintf(out, length, "Simulated GPU %d", device_at(device).ordinal);

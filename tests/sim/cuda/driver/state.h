@@ -64,6 +64,14 @@ struct Pool {
     cuuint64_t reserved = 0, reserved_peak = 0;
 };
 
+// Physical memory for cuMemMap. It is taken from its device for as long as anything refers to it.
+struct Piece {
+    Device *device; // null on the host
+    size_t bytes;
+    int references = 1;
+    ~Piece();
+};
+
 struct Device {
     int ordinal, bus;
     size_t memory;
@@ -150,6 +158,8 @@ struct Machine {
     bool forked = false;
     std::deque<Device> devices;
     std::map<CUdeviceptr, Ref<Block>> blocks; // freed ones too, until their address is reused
+    std::map<CUdeviceptr, Ref<Piece>> mapped;
+    Handles<Piece *, Piece, CUDA_ERROR_INVALID_VALUE> pieces;
     std::set<Ref<Capture>> captures;
     Handles<CUcontext, Context, CUDA_ERROR_INVALID_CONTEXT> contexts;
     Handles<CUstream, Stream, CUDA_ERROR_INVALID_HANDLE> streams;

@@ -1,0 +1,82 @@
+//! One GPU's budget, and how much of it is spent.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use gpushim_host::log::info;
+use gpushim_host::{contain, settings};
+use gpushim_plan::settings::MemoryLimit;
+
+pub struct Budget {
+    /// Zero until the GPU's size is known.
+    limit: AtomicUsize,
+    spent: AtomicUsize,
+    has_refused: AtomicBool,
+}
+
+impl Budget {
+    pub const fn new() -> Self {
+        let (limit, spent) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        Self { limit, spent, has_refused: AtomicBool::new(false) }
+    }
+
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.limit.load(Relaxed) != 0
+    }
+
+    /// For the GPU that the program knows by `number`, and which has `total` bytes.
+    pub fn open(&self, number: usize, total: usize) {
+        let limit = settings().memory_limit.of(number, total as u64);
+        self.limit.store(limit.map_or(usize::MAX, |bytes| bytes.max(1) as usize), Relaxed);
+    }
+
+    /// Spends `bytes`, if they are left.
+    #[inline(always)]
+    pub fn charge(&self, bytes: usize) -> bool {
+        let limit = self.limit.load(Relaxed);
+        let within = |spent: usize| spent.checked_add(bytes).filter(|&sum| sum <= limit);
+        self.spent.fetch_update(Relaxed, Relaxed, within).is_ok()
+    }
+
+    /// For memory that has been taken already.
+    pub fn overdraw(&self, bytes: usize) {
+        self.spent.fetch_add(bytes, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn refund(&self, bytes: usize) {
+        self.spent.fetch_sub(bytes, Relaxed);
+    }
+
+    /// Whether `more` would fit if `less` were given back.
+    pub fn would_hold(&self, more: usize, less: usize) -> bool {
+        let spent = self.spent.load(Relaxed).saturating_sub(less);
+        spent.checked_add(more).is_some_and(|sum| sum <= self.limit.load(Relaxed))
+    }
+
+    /// What to report in place of the GPU's true total.
+    pub fn total(&self, true_total: usize) -> usize {
+        true_total.min(self.limit.load(Relaxed))
+    }
+
+    /// Likewise. Other processes may have left less than the budget has.
+    pub fn free(&self, truly_free: usize) -> usize {
+        truly_free.min(self.limit.load(Relaxed).saturating_sub(self.spent.load(Relaxed)))
+    }
+
+    /// Frameworks run out as a matter of course, and recover, so this is no warning.
+    #[cold]
+    pub fn note_refusal(&self, number: usize, bytes: usize) {
+        if !self.has_refused.swap(true, Relaxed) {
+            let [bytes, spent, limit] = [bytes, self.spent.load(Relaxed), self.limit.load(Relaxed)]
+                .map(|n| n.div_ceil(1 << 20));
+            let variable = MemoryLimit::VARIABLE;
+            contain(|| {
+                info!(
+                    "{variable}: refused {bytes} MiB on GPU {number}, where {spent} of {limit} MiB are in use"
+                )
+            });
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! On NVIDIA the budget is kept at the driver's functions.
+
+use std::ffi::c_int;
+
+use gpushim_abi::arguments::{
+    Allocation, Arguments, CreatePiece, Free, MapPiece, MemoryInfo, NamedPoolAllocation,
+    NarrowMemoryInfo, NarrowTotalMemory, PitchedAllocation, ReleasePiece, RetainPiece, TotalMemory,
+    UnmapRange,
+};
+use gpushim_abi::constants::{ON_DEVICE, OUT_OF_MEMORY, SUCCESS};
+use gpushim_abi::types::Stream;
+use gpushim_abi::{Api, Function, Role, signatures as api};
+use gpushim_plan::devices::MAX_GPUS;
+use gpushim_runtimes::{
+    AddressMap, Call, Handler, Layer, Memory, Next, Place, Runtime, Stage, ask,
+};
+
+use super::budget::Budget;
+use super::cuda_pools::{self, Pools};
+use super::mappings::Mappings;
+use crate::fixes::support::{contexts, pools};
+
+static BUDGETS: [Budget; MAX_GPUS] = [const { Budget::new() }; _];
+/// Each plain block's GPU, size and context.
+static BLOCKS: AddressMap<3> = AddressMap::new();
+static MAPPINGS: Mappings = Mappings::new();
+
+const REFUSED: usize = OUT_OF_MEMORY as usize;
+
+pub fn layer(function: Function) -> Option<Layer> {
+    let handler: Handler = match function.role() {
+        // The runtime may end its context without the driver's public functions.
+        _ if function.api() != Api::Hip && contexts::may_end_one(function) => end_context,
+        _ if function.api() != Api::CudaDriver => return None,
+        // Managed memory moves between the host and the GPUs as it is touched.
+        Role::Allocate if function != Function::cuMemAllocManaged => allocate,
+        Role::AllocateShaped => allocate,
+        Role::AllocateAsync => allocate_from_pool,
+        Role::Free | Role::FreeAsync => free,
+        Role::CreatePool => return pools::layer(function),
+        Role::DestroyPool => cuda_pools::destroy,
+        _ if CreatePiece::taken_by(function) => create,
+        _ if MapPiece::taken_by(function) => map,
+        _ => match function {
+            Function::cuMemRetainAllocationHandle => retain,
+            Function::cuMemRelease => release,
+            Function::cuMemUnmap => unmap,
+            Function::cuMemGetInfo | Function::cuMemGetInfo_v2 => memory_info,
+            Function::cuDeviceTotalMem | Function::cuDeviceTotalMem_v2 => total_memory,
+            _ => return None,
+        },
+    };
+    Some(Layer::new(Stage::Repair, handler))
+}
+
+#[derive(Clone, Copy)]
+struct Gpu {
+    driver: &'static Runtime,
+    number: usize,
+    budget: &'static Budget,
+}
+
+impl Gpu {
+    /// `None` where the driver is about to refuse the call.
+    #[inline(always)]
+    fn numbered(call: &Call, device: c_int) -> Option<Self> {
+        let (driver, number) = (call.route().runtime, device as usize);
+        let gpu = Self { driver, number, budget: BUDGETS.get(number)? };
+        if gpu.budget.is_open() { Some(gpu) } else { gpu.open() }
+    }
+
+    #[cold]
+    fn open(self) -> Option<Self> {
+        let query = self.driver.function(api::cuDeviceTotalMem_v2)?;
+        // SAFETY: it checks the number, and only stores its answer.
+        let total = ask(|total| unsafe { query(total, self.number as c_int) }).ok()?;
+        self.budget.open(self.number, total);
+        Some(self)
+    }
+
+    #[inline(always)]
+    fn current(call: &Call) -> Option<(Self, &'static Memory)> {
+        let memory = call.route().runtime.memory()?;
+        Some((Self::numbered(call, memory.places.current_device().ok()?)?, memory))
+    }
+
+    fn pools(self) -> Pools {
+        Pools { driver: self.driver, gpu: self.number, budget: self.budget }
+    }
+
+    /// As the driver does, it takes idle memory from the pools before it fails.
+    #[inline(always)]
+    fn charge(self, bytes: usize) -> bool {
+        #[cold]
+        fn reclaim(gpu: Gpu, bytes: usize) -> bool {
+            let fits = gpu.pools().charge_after_trimming(bytes);
+            if !fits {
+                gpu.budget.note_refusal(gpu.number, bytes);
+            }
+            fits
+        }
+        self.budget.charge(bytes) || reclaim(self, bytes)
+    }
+}
+
+extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
+    let (Some((gpu, memory)), Some(mut size)) = (Gpu::current(call), call.requested()) else {
+        return next.call(call);
+    };
+    if !gpu.charge(size) {
+        return REFUSED;
+    }
+    let result = next.call(call);
+    if Call::status(result) != SUCCESS {
+        gpu.budget.refund(size);
+        return result;
+    }
+    if let Some(PitchedAllocation { ptr, pitch, height, .. }) = call.arguments_if() {
+        // SAFETY: the driver has just stored the pitch there.
+        let padding = (height * unsafe { *pitch }).saturating_sub(size);
+        if !gpu.charge(padding) {
+            // SAFETY: it has just stored a block there too, which nobody else has seen.
+            let _ = unsafe { memory.free_after(None, ptr.replace(0)) };
+            gpu.budget.refund(size);
+            return REFUSED;
+        }
+        size += padding;
+    }
+    let Place(context) = memory.places.current().unwrap_or(Place(0));
+    BLOCKS.insert(call.allocated(), [gpu.number, size, context]).map(refund);
+    result
+}
+
+#[inline(always)]
+fn refund([gpu, size, _]: [usize; 3]) {
+    BUDGETS[gpu].refund(size);
+}
+
+/// Either free takes a plain block. A pool's block is not in the table.
+extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
+    let Free { ptr } = call.arguments();
+    // Taken first, as another thread may be given the same address as soon as it is free.
+    let Some(block) = BLOCKS.remove(ptr) else { return next.call(call) };
+    let result = next.call(call);
+    match Call::status(result) {
+        SUCCESS => refund(block),
+        _ => _ = BLOCKS.insert(ptr, block),
+    }
+    result
+}
+
+extern "C-unwind" fn allocate_from_pool(call: &Call, next: Next) -> usize {
+    let (Allocation { size, .. }, stream) =
+        (call.arguments(), call.stream().unwrap_or(Stream::NULL));
+    let gpu = call.route().runtime.memory().and_then(|memory| {
+        // A graph's memory is taken at its launch, where we cannot count it.
+        (!memory.is_capturing(stream).ok()?).then_some(())?;
+        let device = match call.arguments_if() {
+            Some(NamedPoolAllocation { pool, .. }) => {
+                cuda_pools::device_of(call.route().runtime, pool)?
+            }
+            None => memory.device_of(stream).ok()?,
+        };
+        Gpu::numbered(call, device)
+    });
+    let Some(gpu) = gpu else { return next.call(call) };
+    gpu.pools().allocate(call, next, (stream, size)).unwrap_or_else(|| {
+        gpu.budget.note_refusal(gpu.number, size);
+        REFUSED
+    })
+}
+
+extern "C-unwind" fn end_context(call: &Call, next: Next) -> usize {
+    let (result, ended) = contexts::end(call, next);
+    if let Some(Place(ended)) = ended {
+        BLOCKS.remove_where(|[.., context]| context == ended, refund);
+    }
+    result
+}
+
+/// The GPU is in the properties, since the thread need have no context.
+extern "C-unwind" fn create(call: &Call, next: Next) -> usize {
+    let CreatePiece { handle, size, properties } = call.arguments();
+    // SAFETY: the program means the driver to read them.
+    let location = unsafe { properties.as_ref() }.map(|properties| &properties.location);
+    let device =
+        location.filter(|location| location.type_ == ON_DEVICE).map(|location| location.id);
+    let Some(gpu) = device.and_then(|device| Gpu::numbered(call, device)) else {
+        return next.call(call);
+    };
+    if !gpu.charge(size) {
+        return REFUSED;
+    }
+    let result = next.call(call);
+    match Call::status(result) {
+        // SAFETY: the driver has just stored the handle there.
+        SUCCESS => MAPPINGS.created(unsafe { *handle }, gpu.budget, size),
+        _ => gpu.budget.refund(size),
+    }
+    result
+}
+
+extern "C-unwind" fn retain(call: &Call, next: Next) -> usize {
+    let (RetainPiece { retained, ptr }, result) = (call.arguments(), next.call(call));
+    if Call::status(result) == SUCCESS {
+        // SAFETY: the driver has just stored the handle there.
+        MAPPINGS.retained(unsafe { *retained }, ptr);
+    }
+    result
+}
+
+extern "C-unwind" fn map(call: &Call, next: Next) -> usize {
+    let (MapPiece { start, size, handle }, result) = (call.arguments(), next.call(call));
+    if Call::status(result) == SUCCESS {
+        MAPPINGS.mapped(handle, start, size);
+    }
+    result
+}
+
+extern "C-unwind" fn release(call: &Call, next: Next) -> usize {
+    let ReleasePiece { handle } = call.arguments();
+    MAPPINGS.release(handle, || Call::status(next.call(call))) as usize
+}
+
+extern "C-unwind" fn unmap(call: &Call, next: Next) -> usize {
+    let UnmapRange { start, size } = call.arguments();
+    MAPPINGS.unmap(start, size, || Call::status(next.call(call))) as usize
+}
+
+/// Lowers the number that the driver has stored at `answer`, unless that is null.
+///
+/// # Safety
+/// It has stored one there.
+unsafe fn lower<T: Copy + TryInto<usize> + TryFrom<usize>>(
+    answer: *mut T,
+    to: impl Fn(usize) -> usize,
+) {
+    // SAFETY: the caller's promise.
+    if let Some(answer) = unsafe { answer.as_mut() }
+        && let Ok(bytes) = (*answer).try_into()
+    {
+        *answer = T::try_from(to(bytes)).unwrap_or(*answer);
+    }
+}
+
+extern "C-unwind" fn memory_info(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
+    if Call::status(result) == SUCCESS
+        && let Some((gpu, _)) = Gpu::current(call)
+    {
+        gpu.pools().measure();
+        let (to_free, to_total) = (|bytes| gpu.budget.free(bytes), |bytes| gpu.budget.total(bytes));
+        // SAFETY: the driver has just stored both, and CUDA 3.1's form has 32 bits for each.
+        unsafe {
+            if let Some(MemoryInfo { free, total }) = call.arguments_if() {
+                lower(free, to_free);
+                lower(total, to_total);
+            } else if let Some(NarrowMemoryInfo { free32, total32 }) = call.arguments_if() {
+                lower(free32, to_free);
+                lower(total32, to_total);
+            }
+        }
+    }
+    result
+}
+
+extern "C-unwind" fn total_memory(call: &Call, next: Next) -> usize {
+    let result = next.call(call);
+    let limited =
+        |device| Gpu::numbered(call, device).map(|gpu| move |bytes| gpu.budget.total(bytes));
+    if Call::status(result) == SUCCESS {
+        if let Some(TotalMemory { bytes, device }) = call.arguments_if() {
+            // SAFETY: the driver has just stored it.
+            limited(device).map(|to| unsafe { lower(bytes, to) });
+        } else if let Some(NarrowTotalMemory { bytes32, device }) = call.arguments_if() {
+            // SAFETY: as above.
+            limited(device).map(|to| unsafe { lower(bytes32, to) });
+        }
+    }
+    result
+}

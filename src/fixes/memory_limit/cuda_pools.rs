@@ -1,0 +1,157 @@
+//! NVIDIA's pools count with all that they have reserved, which only the driver knows.
+//!
+//! Asking it takes several calls. So each block is charged as if its pool had grown by it, no free
+//! is refunded, and that estimate is put right only when it matters: before a refusal, and when the
+//! program asks what is free.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+
+use gpushim_abi::arguments::{Allocation, DestroyPool};
+use gpushim_abi::constants::{POOL_RESERVED, POOL_USED, SUCCESS};
+use gpushim_abi::signatures as api;
+use gpushim_abi::types::{Opaque, Stream};
+use gpushim_plan::devices::MAX_GPUS;
+use gpushim_runtimes::{Call, Next, Runtime, ask};
+
+use super::budget::Budget;
+use crate::fixes::support::pools;
+
+/// How much of what each GPU has spent is for its pools.
+static ESTIMATES: [AtomicUsize; MAX_GPUS] = [const { AtomicUsize::new(0) }; _];
+/// Whether they have ever been used. A question would make the driver create the default one.
+static ARE_USED: [AtomicBool; MAX_GPUS] = [const { AtomicBool::new(false) }; _];
+/// Held while the driver is asked about pools, so that none is destroyed or counted twice. In a
+/// forked child the driver fails every call before we get here.
+static ASKING: Mutex<()> = Mutex::new(());
+
+/// One GPU's.
+#[derive(Clone, Copy)]
+pub struct Pools {
+    pub driver: &'static Runtime,
+    pub gpu: usize,
+    pub budget: &'static Budget,
+}
+
+impl Pools {
+    /// The result of `call`, unless the budget has no room for it.
+    #[inline(always)]
+    pub fn allocate(
+        self,
+        call: &Call,
+        next: Next,
+        request @ (_, size): (Stream, usize),
+    ) -> Option<usize> {
+        ARE_USED[self.gpu].store(true, Relaxed);
+        if !self.budget.charge(size) && !self.charge_after_measuring(size) {
+            return self.allocate_from_idle(call, next, request);
+        }
+        let result = next.call(call);
+        // Only now, or a measurement in between would drop a charge that the pool does not show yet.
+        match Call::status(result) {
+            SUCCESS => _ = ESTIMATES[self.gpu].fetch_add(size, Relaxed),
+            _ => self.budget.refund(size),
+        }
+        Some(result)
+    }
+
+    #[cold]
+    fn charge_after_measuring(self, size: usize) -> bool {
+        self.measure();
+        self.budget.charge(size)
+    }
+
+    /// It fits only if the pools' idle memory serves it or makes way. Trying is the one way to tell.
+    #[cold]
+    fn allocate_from_idle(
+        self,
+        call: &Call,
+        next: Next,
+        (stream, size): (Stream, usize),
+    ) -> Option<usize> {
+        if !self.budget.would_hold(size, self.measure()) {
+            return None;
+        }
+        let result = next.call(call);
+        self.measure();
+        if Call::status(result) != SUCCESS || self.charge_after_trimming(0) {
+            return Some(result);
+        }
+        let free = self.driver.function(api::cuMemFreeAsync)?;
+        // SAFETY: the driver has just stored a block there, which nobody else has seen.
+        unsafe { free(call.arguments::<Allocation>().ptr.replace(0) as u64, stream) };
+        self.charge_after_trimming(0);
+        None
+    }
+
+    /// Charges `bytes`, if they fit once the pools have given back what they can.
+    pub fn charge_after_trimming(self, bytes: usize) -> bool {
+        let idle = self.measure();
+        self.budget.charge(bytes)
+            || (self.budget.would_hold(bytes, idle) && {
+                self.with_handles(|handles| {
+                    let trim = self.driver.function(api::cuMemPoolTrimTo)?;
+                    // SAFETY: each is a pool, and the driver releases only what no stream can touch.
+                    handles.iter().for_each(|&pool| _ = unsafe { trim(pool as Opaque, 0) });
+                    Some(())
+                });
+                self.charge_after_measuring(bytes)
+            })
+    }
+
+    /// Puts the estimate right. Returns how much of it is idle.
+    pub fn measure(self) -> usize {
+        let idle = self.with_handles(|handles| {
+            let query = self.driver.function(api::cuMemPoolGetAttribute)?;
+            let sum = |attribute| -> Option<usize> {
+                // SAFETY: each is a pool, and both attributes are 64 bits wide.
+                let of = |&pool| {
+                    ask(|bytes: *mut usize| unsafe {
+                        query(pool as Opaque, attribute, bytes.cast())
+                    })
+                };
+                handles.iter().map(of).sum::<Result<_, _>>().ok()
+            };
+            // First, so that what other threads add meanwhile is counted twice rather than never.
+            let before = ESTIMATES[self.gpu].swap(0, Relaxed);
+            let reserved = sum(POOL_RESERVED).unwrap_or(before);
+            ESTIMATES[self.gpu].fetch_add(reserved, Relaxed);
+            match reserved.checked_sub(before) {
+                Some(more) => self.budget.overdraw(more),
+                None => self.budget.refund(before - reserved),
+            }
+            Some(reserved.saturating_sub(sum(POOL_USED)?))
+        });
+        idle.unwrap_or(0)
+    }
+
+    fn with_handles<T>(self, work: impl FnOnce(&[usize]) -> Option<T>) -> Option<T> {
+        let memory = ARE_USED[self.gpu].load(Relaxed).then(|| self.driver.memory())??;
+        let (_, default) = memory.pools_of(self.gpu as c_int)?;
+        let _turn = ASKING.lock().unwrap_or_else(PoisonError::into_inner);
+        let handles = [vec![default], pools::created_on(self.gpu as c_int)].concat();
+        memory.with_relaxed_capture(|| work(&handles)).ok()?
+    }
+}
+
+/// `None` for a pool of host memory.
+#[cold]
+pub fn device_of(driver: &'static Runtime, pool: usize) -> Option<c_int> {
+    pools::device_of(pool).or_else(|| {
+        let (memory, count) = (driver.memory()?, driver.function(api::cuDeviceGetCount)?);
+        // SAFETY: it only stores a number.
+        let count = ask(|answer| unsafe { count(answer) }).ok()?;
+        (0..count)
+            .find(|&device| memory.pools_of(device).is_some_and(|(_, default)| default == pool))
+    })
+}
+
+pub extern "C-unwind" fn destroy(call: &Call, next: Next) -> usize {
+    let DestroyPool { pool } = call.arguments();
+    pools::forget(pool);
+    // A thread that still has it on its list finishes first.
+    drop(ASKING.lock());
+    next.call(call)
+}

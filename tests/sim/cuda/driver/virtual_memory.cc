@@ -1,0 +1,63 @@
+// Physical memory and its mappings, as far as their accounting goes. Nothing can touch them.
+
+#include "sim/cuda/driver/state.h"
+
+namespace sim {
+
+constexpr size_t granularity = 2 << 20;
+
+Piece::~Piece() {
+    if (device)
+        device->taken -= bytes;
+}
+
+static Ref<Piece> piece_at(CUmemGenericAllocationHandle handle) {
+    return machine().pieces[reinterpret_cast<Piece *>(handle)];
+}
+
+API(cuMemCreate, , 10020, CUmemGenericAllocationHandle *out, size_t bytes,
+    const CUmemAllocationProp *properties, unsigned long long flags) {
+    require(out && bytes && bytes % granularity == 0 && flags == 0);
+    const CUmemLocation &location = at(properties).location;
+    Device *device = location.type == CU_MEM_LOCATION_TYPE_DEVICE ? &device_at(location.id) : nullptr;
+    if (device)
+        take_memory(*device, bytes);
+    *out = CUmemGenericAllocationHandle(machine().pieces.add(Ref<Piece>(new Piece{device, bytes})));
+}
+
+API(cuMemRelease, , 10020, CUmemGenericAllocationHandle handle) {
+    if (Ref<Piece> piece = piece_at(handle); --piece->references == 0)
+        machine().pieces.remove(piece.get());
+}
+
+API(cuMemAddressReserve, , 10020, CUdeviceptr *out, size_t bytes, size_t, CUdeviceptr,
+    unsigned long long) {
+    static CUdeviceptr next = CUdeviceptr(1) << 56; // no address of the host's
+    require(bytes && bytes % granularity == 0);
+    at(out) = next;
+    next += bytes;
+}
+
+API(cuMemMap, , 10020, CUdeviceptr start, size_t bytes, size_t offset,
+    CUmemGenericAllocationHandle handle, unsigned long long flags) {
+    Ref<Piece> piece = piece_at(handle);
+    require(bytes == piece->bytes && offset == 0 && flags == 0);
+    require(machine().mapped.emplace(start, piece).second);
+}
+
+API(cuMemUnmap, , 10020, CUdeviceptr start, size_t bytes) {
+    auto &mapped = machine().mapped;
+    require(mapped.count(start));
+    mapped.erase(mapped.find(start), mapped.lower_bound(start + bytes));
+}
+
+API(cuMemRetainAllocationHandle, , 11000, CUmemGenericAllocationHandle *out, void *address) {
+    auto above = machine().mapped.upper_bound(CUdeviceptr(address));
+    require(above != machine().mapped.begin());
+    auto &[start, piece] = *std::prev(above);
+    require(CUdeviceptr(address) - start < piece->bytes);
+    ++piece->references;
+    at(out) = CUmemGenericAllocationHandle(machine().pieces.add(piece));
+}
+
+} // namespace sim
