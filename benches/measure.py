@@ -34,16 +34,26 @@ class Percent:
 
 
 @dataclass(frozen=True)
+class Share:
+    """A limit on the whole cost with the library: so many times that without it, plus `more`."""
+
+    factor: float
+    more: int = 0
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     # Given the release build, and an empty folder of its own.
     measure: Callable[[Shim, Path], Cost]
-    limit: int | Percent | None = None  # on what is added
+    limit: int | Percent | Share | None = None  # on what is added
     slow: bool = False  # it takes minutes, so only `--slow` runs it
 
     def allowance(self, cost: Cost) -> int | None:
         if isinstance(self.limit, Percent):
             return cost.without * self.limit.value // 100
+        if isinstance(self.limit, Share):
+            return int(cost.without * self.limit.factor) + self.limit.more - cost.without
         return self.limit
 
 

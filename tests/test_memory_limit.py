@@ -36,7 +36,7 @@ def test_each_kind_of_allocation_is_counted_once(shim, scenario, target):
 
 
 @pytest.mark.parametrize("target", ["hip-6.3.3", "hip-7.2.4", "cuda-13", "cuda-12-static"])
-@pytest.mark.parametrize("allocator", ["stateless"])
+@pytest.mark.parametrize("allocator", ["stateless", "pool"])
 def test_our_own_allocators_are_counted_once_too(shim, scenario, allocator):
     scenario("plain pooled", shim.on(memory_limit="1GiB", allocator=allocator)).ok()
 
@@ -98,7 +98,7 @@ print(take(900).numel() >> 20)
 
 
 @pytest.mark.parametrize(
-    ("back_end", "allocator"), [("native", "auto"), ("cudaMallocAsync", "auto")]
+    ("back_end", "allocator"), [("native", "auto"), ("cudaMallocAsync", "auto"), ("cudaMallocAsync", "pool")]
 )
 def test_pytorch_sees_the_smaller_gpu_fails_past_it_and_recovers(back_end, allocator):
     result = run(

@@ -14,7 +14,7 @@ use gpushim_host::arch::{Frame, diverted};
 use gpushim_host::contain;
 use gpushim_host::loader::{modules, scope};
 use gpushim_host::log::{self, Level, debug, info, warn};
-use gpushim_runtimes::{Call, Layer, Next, Route, Runtime, Stage};
+use gpushim_runtimes::{Addresses, Call, Layer, Next, Route, Runtime, Stage};
 
 static ANY_RUNTIME: AtomicBool = AtomicBool::new(false);
 
@@ -96,7 +96,8 @@ fn install_public_address_finder() {
         let (marker, inside) = (function.api().marker(), runtime.extent.start);
         let next = scope::bind(function.symbol(), marker, inside).map(|binding| binding.address);
         let interposer = next.filter(|&next| is_runtime(next, function.api()) == Some(false));
-        pointer_to(function, interposer.unwrap_or(own), inside)
+        let behind_us = interposer.unwrap_or(own);
+        Addresses { public: pointer_to(function, behind_us, inside), behind_us }
     });
 }
 

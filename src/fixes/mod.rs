@@ -14,6 +14,7 @@ mod memory_limit;
 #[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
+mod pool;
 mod pool_unsupported;
 mod process_facts;
 mod shown_variables;
@@ -108,6 +109,7 @@ impl Interest {
 pub fn prepare(runtime: &'static Runtime) {
     log::gpu_in_use();
     stateless::announce(runtime);
+    pool::announce(runtime);
     memory_limit::prepare(runtime);
     for fix in in_force(runtime) {
         attempt(fix, || match cure(fix) {
@@ -120,8 +122,14 @@ pub fn prepare(runtime: &'static Runtime) {
 /// The layers that the allocator and the fixes want on `function`.
 pub fn layers(runtime: &'static Runtime, function: Function) -> impl Iterator<Item = Layer> {
     let of_fixes = in_force(runtime).filter_map(move |fix| cure(fix)?.layer(runtime, function));
-    let counts_captures = in_force(runtime).filter_map(cure).any(|cure| cure.counts_captures());
+    let counts_captures =
+        pool::is_on() || in_force(runtime).filter_map(cure).any(|cure| cure.counts_captures());
     let captures = support::captures::layer(function).filter(|_| counts_captures);
-    let others = [stateless::layer(function), memory_limit::layer(function), captures];
+    let others = [
+        stateless::layer(function),
+        pool::layer(function),
+        memory_limit::layer(function),
+        captures,
+    ];
     others.into_iter().flatten().chain(of_fixes)
 }

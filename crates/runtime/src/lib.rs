@@ -21,7 +21,7 @@ pub use address_map::AddressMap;
 pub use call::Call;
 pub use layer::{Handler, Layer, Next, Stage};
 pub use library::{Library, cast};
-pub use memory::Memory;
+pub use memory::{Addresses, Memory};
 pub use outcome::{Outcome, ask, check};
 pub use places::Place;
 pub use runtime::{Route, Runtime, set_public_address_finder};

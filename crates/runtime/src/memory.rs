@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::mem;
 
-use gpushim_abi::constants::{NOT_CAPTURING, RELAXED_CAPTURE, SUCCESS};
+use gpushim_abi::constants::{NOT_CAPTURING, NOT_SUPPORTED, RELAXED_CAPTURE, SUCCESS};
 use gpushim_abi::types::{Opaque, Status, Stream};
 use gpushim_abi::{Api, Function, signatures as api};
 
@@ -17,9 +17,19 @@ type Free = unsafe extern "C-unwind" fn(usize) -> Status;
 type PoolOf = unsafe extern "C-unwind" fn(*mut Opaque, c_int) -> Status;
 type LastError = unsafe extern "C-unwind" fn() -> Status;
 
+/// Where the program would call a function.
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    /// Through our layers, and then any interposer behind us.
+    pub public: usize,
+    /// Through that interposer alone.
+    pub behind_us: usize,
+}
+
 pub struct Memory {
     allocate: Allocate,
     free: Free,
+    unwatched_free: Free,
     synchronize: unsafe extern "C-unwind" fn(Stream) -> Status,
     is_capturing: unsafe extern "C-unwind" fn(Stream, *mut c_int) -> Status,
     exchange_capture_mode: unsafe extern "C-unwind" fn(*mut c_int) -> Status,
@@ -35,7 +45,7 @@ impl Memory {
     /// `address_of` says where to call the allocator. `driver` is as for [`Places::of`].
     pub(super) fn of(
         runtime: &Library,
-        address_of: impl Fn(Function) -> Option<usize>,
+        address_of: impl Fn(Function) -> Option<Addresses>,
         driver: impl FnOnce() -> Option<&'static Library>,
     ) -> Option<Self> {
         /// Whichever of the three equivalent functions this runtime's API has.
@@ -59,9 +69,11 @@ impl Memory {
         let errors = |take, peek| runtime.function(take).zip(runtime.function(peek));
         Some(Self {
             // SAFETY: each role fixes these parameters, and a device pointer is a word.
-            allocate: unsafe { mem::transmute::<usize, Allocate>(allocate) },
+            allocate: unsafe { mem::transmute::<usize, Allocate>(allocate.public) },
             // SAFETY: as above.
-            free: unsafe { mem::transmute::<usize, Free>(free) },
+            free: unsafe { mem::transmute::<usize, Free>(free.public) },
+            // SAFETY: as above.
+            unwatched_free: unsafe { mem::transmute::<usize, Free>(free.behind_us) },
             synchronize: function!(
                 cudaStreamSynchronize,
                 cuStreamSynchronize,
@@ -150,6 +162,21 @@ impl Memory {
         })?
     }
 
+    /// Waits for `stream`, which must not be capturing.
+    pub fn wait_for(&self, stream: Stream) -> Outcome {
+        // SAFETY: the stream is one that the program has passed to the same vendor.
+        check(self.with_relaxed_capture(|| unsafe { (self.synchronize)(stream) })?)
+    }
+
+    /// A plain free by a thread of ours, which the report must not count nor the watchdog time.
+    ///
+    /// # Safety
+    /// Nobody else has `block`.
+    pub unsafe fn free_unwatched(&self, block: usize) -> Outcome<Status> {
+        // SAFETY: the caller's promise.
+        self.with_relaxed_capture(|| unsafe { (self.unwatched_free)(block) })
+    }
+
     /// While any thread captures a graph, a plain allocation, free or wait fails and ruins the
     /// capture, unless the calling thread is in relaxed mode.
     #[inline(always)]
@@ -181,6 +208,19 @@ impl Memory {
         let pool = |query: PoolOf| ask(|pool| unsafe { query(pool, device) }).ok();
         let (current, default) = self.pools?;
         Some((pool(current)? as usize, pool(default)? as usize))
+    }
+
+    /// `None` for a device or a release that has no pools.
+    pub fn default_pool_of(&self, device: c_int) -> Outcome<Option<usize>> {
+        let Some((_, query)) = self.pools else { return Ok(None) };
+        // SAFETY: it only stores a handle.
+        match ask(|pool| unsafe { query(pool, device) }) {
+            Err(NOT_SUPPORTED) => {
+                self.forget_error();
+                Ok(None)
+            }
+            answer => answer.map(|pool| Some(pool as usize)),
+        }
     }
 
     /// Discards the error of a call that the program did not make, or that we have recovered from.

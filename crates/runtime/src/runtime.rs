@@ -8,10 +8,10 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use gpushim_abi::{Api, Function, Role, signatures};
 
-use super::Memory;
 use super::library::Library;
 use super::outcome::ask;
 use super::route::RouteOf;
+use super::{Addresses, Memory};
 use gpushim_host::contain;
 use gpushim_host::fork::{self, Shared};
 use gpushim_host::loader::modules::{self, Module};
@@ -44,7 +44,7 @@ static RUNTIMES: Shared<Runtimes> = Shared::new(Runtimes { loaded: Vec::new(), a
 const RECENT: usize = 64;
 
 /// Turns a runtime's own function into the pointer that a program would be given for it.
-type PublicAddress = fn(&'static Runtime, Function, usize) -> usize;
+type PublicAddress = fn(&'static Runtime, Function, usize) -> Addresses;
 
 static PUBLIC_ADDRESS: OnceLock<PublicAddress> = OnceLock::new();
 
@@ -218,8 +218,9 @@ impl Runtime {
     /// The address at which the program would call `function`. That goes through our watcher and
     /// any interposer behind us, because one that enforces a memory quota must see what we
     /// allocate.
-    fn public_address(&'static self, function: Function) -> Option<usize> {
+    fn public_address(&'static self, function: Function) -> Option<Addresses> {
         let own = self.address_of(function)?;
-        Some(PUBLIC_ADDRESS.get().map_or(own, |address_of| address_of(self, function, own)))
+        let plain = Addresses { public: own, behind_us: own };
+        Some(PUBLIC_ADDRESS.get().map_or(plain, |address_of| address_of(self, function, own)))
     }
 }

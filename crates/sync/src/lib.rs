@@ -1,5 +1,5 @@
 //! The pieces that every GPU framework writes by hand: a [`Lazy`] queue, a [`Map`] of leased values
-//! and a [`Fence`].
+//! and a [`Fence`], and the books of a stream-ordered [`pool`].
 //!
 //! No lock is held while a caller's code runs, destructors included, so that code may come back in,
 //! block or unwind. docs/concurrency.md has the guarantees, the limits and the rules for `fork`.
@@ -8,6 +8,7 @@ mod claim;
 mod fence;
 mod lazy;
 mod map;
+pub mod pool;
 mod sync;
 
 pub use fence::{Fence, WaitError, Work};

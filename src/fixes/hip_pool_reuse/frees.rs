@@ -74,6 +74,7 @@ pub fn take_if_pending(block: usize, stream: StreamId) -> Option<PendingFree> {
     (!free.marker.has_passed()).then_some(free)
 }
 
-pub fn all() -> Vec<PendingFree> {
-    FREES.with(|frees| frees.values().cloned().collect())
+/// Calls `visit` with each, which it may change.
+pub fn each(visit: impl FnMut(&mut PendingFree)) {
+    FREES.with(|frees| frees.values_mut().for_each(visit));
 }

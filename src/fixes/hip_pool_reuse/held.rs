@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -40,6 +41,13 @@ impl Held {
 static HELD: Shared<VecDeque<Held>> = Shared::new(VecDeque::new());
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
+/// To be held while a block is in neither table, so that the end of a stream cannot miss it. No
+/// allocation or wait of HIP's is made under it.
+pub fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 #[inline(always)]
 pub fn any() -> bool {
     COUNT.load(Acquire) != 0
@@ -57,24 +65,20 @@ pub fn add(block: Held) {
     change(|held| held.push_back(block));
 }
 
-/// False if another thread was quicker.
-fn take(block: &Held) -> bool {
-    let is_it = |other: &Held| other.free.marker == block.free.marker;
-    change(|held| held.iter().position(is_it).and_then(|at| held.remove(at))).is_some()
-}
-
 /// Takes the oldest block on `device` that is safe by now. Where a stream has not reached one free,
-/// its later ones are not asked about.
+/// its later ones are not asked about. The caller has the [`turn`].
 fn take_passed(device: c_int) -> Option<Held> {
     let mut behind = Vec::new();
     loop {
-        let is_next = |held: &&Held| held.device == device && !behind.contains(&held.free.on);
-        let oldest = HELD.with(|held| held.iter().find(is_next).cloned())?;
-        if !oldest.free.marker.has_passed() {
-            behind.push(oldest.free.on);
-        } else if take(&oldest) {
-            return Some(oldest);
+        let is_next = |held: &Held| held.device == device && !behind.contains(&held.free.on);
+        let (at, free) = HELD.with(|held| {
+            let at = held.iter().position(is_next)?;
+            Some((at, held[at].free.clone()))
+        })?;
+        if free.marker.has_passed() {
+            return change(|held| held.remove(at));
         }
+        behind.push(free.on);
     }
 }
 
@@ -84,6 +88,7 @@ pub fn take_or_release(
     (stream, id): (Stream, StreamId),
     size: usize,
 ) -> Option<usize> {
+    let _turn = turn();
     loop {
         let held = take_passed(pool.device)?;
         if held.serves(pool, id, size) {
@@ -99,6 +104,7 @@ pub fn take_behind_its_free(
     (stream, id): (Stream, StreamId),
     size: usize,
 ) -> Option<usize> {
+    let _turn = turn();
     let held = change(|held| {
         let at = held.iter().position(|held| held.serves(pool, id, size))?;
         held.remove(at)
@@ -114,24 +120,28 @@ pub fn take_behind_its_free(
 
 /// Gives back the blocks of `pool`'s device that are safe by now. Returns whether there were any.
 pub fn release(pool: &Pool, stream: Stream) -> bool {
-    let mut has_released = false;
+    let (_turn, mut has_released) = (turn(), false);
     while take_passed(pool.device).and_then(|held| give_back(pool, held, stream)).is_some() {
         has_released = true;
     }
     has_released
 }
 
-/// Nothing uses the block any more, so any stream that is at hand will do.
-fn give_back(pool: &Pool, held: Held, stream: Stream) -> Option<()> {
+/// Nothing uses the block any more, so any stream will do. But HIP 6.1 and earlier can deadlock on a
+/// free on the null stream, which the program may never make, so that is the last choice.
+fn give_back(pool: &Pool, held: Held, at_hand: Stream) -> Option<()> {
     let free = pool.runtime.function(api::hipFreeAsync)?;
-    // Under a capture, the null stream's free would ruin it.
-    if !captures::any_is_open() {
+    let own = Some(at_hand).filter(|stream| !stream.is_default());
+    let stream = own.or(held.taken_on.created()).or(held.free.on.created()).unwrap_or(at_hand);
+    let status = captures::unless_any_is_open(|| {
         hip_pool_retry::note_free(held.block, stream);
-        // SAFETY: HIP gave us the block, and the program has never seen it since.
-        if unsafe { free(held.block as Opaque, stream) } == SUCCESS {
-            return Some(());
-        }
-        pool.memory.forget_error();
+        // SAFETY: HIP gave us the block, which the program has not seen since. The stream is alive.
+        unsafe { free(held.block as Opaque, stream) }
+    });
+    match status {
+        Some(SUCCESS) => return Some(()),
+        Some(_) => pool.memory.forget_error(),
+        None => {}
     }
     change(|all| all.push_front(held));
     None
@@ -166,10 +176,12 @@ pub fn make_room(pool: &Pool, stream: Stream, size: usize) -> Option<()> {
     Some(())
 }
 
-pub fn frees() -> Vec<PendingFree> {
-    HELD.with(|held| held.iter().map(|held| held.free.clone()).collect())
+/// Calls `visit` with each, which it may change.
+pub fn each(visit: impl FnMut(&mut Held)) {
+    HELD.with(|held| held.iter_mut().for_each(visit));
 }
 
 pub fn forget_device(device: c_int) {
+    let _turn = turn();
     change(|held| held.retain(|held| held.device != device));
 }

@@ -9,6 +9,7 @@ mod events;
 mod frees;
 mod held;
 
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use gpushim_abi::arguments::{Allocation, Arguments, DestroyStream, EventWait, Free};
@@ -24,6 +25,7 @@ use self::frees::PendingFree;
 use self::held::Held;
 use super::cure::Cure;
 use super::hip_pool_retry::Pool;
+use super::support::marker::Marker;
 use super::support::stream_id::StreamId;
 use super::support::{captures, out_of_memory};
 use crate::watch::outcomes;
@@ -69,9 +71,7 @@ fn state(runtime: &Runtime) -> FixState {
 #[inline(always)]
 fn stream_of(call: &Call) -> Option<(&'static Memory, Stream, StreamId)> {
     let (memory, stream) = (call.route().runtime.memory()?, call.stream()?);
-    let id = captures::is_capturing(memory, stream)
-        .and_then(|is_capturing| (!is_capturing).then(|| StreamId::of(stream, memory)).transpose());
-    Some((memory, stream, id.inspect_err(|_| memory.forget_error()).ok()??))
+    Some((memory, stream, captures::unless_captured(memory, stream)?))
 }
 
 extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
@@ -134,6 +134,7 @@ fn settle(
     let mut may_make_room = true;
     loop {
         if let Some(block) = block_of(call, result) {
+            let _turn = held::turn();
             let Some(free) = frees::take_if_pending(block, id) else { return result };
             let pool = announce(runtime).then(|| Pool::of(call, memory)).flatten();
             let Some(pool) = pool else {
@@ -240,16 +241,31 @@ extern "C-unwind" fn destroy_stream(call: &Call, next: Next) -> usize {
     if stream.is_default() || !(frees::any() || held::any()) {
         return next.call(call);
     }
-    end_streams(call, next, |free| free.on == StreamId::of_created(stream))
+    let id = StreamId::of_created(stream);
+    end_streams(call, next, |stream, _| stream == id)
 }
 
-/// Makes a call that waits for the streams of the frees that it `ends`, and destroys them.
-fn end_streams(call: &Call, next: Next, ends: impl Fn(&PendingFree) -> bool) -> usize {
-    let mut ended = [frees::all(), held::frees()].concat();
-    ended.retain(ends);
-    ended.iter().for_each(|free| free.marker.discard());
+/// Makes a call that waits for the streams that it `ends`, and destroys them.
+fn end_streams(call: &Call, next: Next, ends: impl Fn(StreamId, c_int) -> bool) -> usize {
+    let mut markers = Vec::new();
+    let mut end = |free: &mut PendingFree| {
+        if ends(free.on, free.device) {
+            free.on = StreamId::ENDED;
+            markers.push(free.marker.clone());
+        }
+    };
+    let turn = held::turn();
+    frees::each(&mut end);
+    held::each(|held| {
+        end(&mut held.free);
+        if ends(held.taken_on, held.device) {
+            held.taken_on = StreamId::ENDED;
+        }
+    });
+    drop(turn);
+    markers.iter().for_each(Marker::discard);
     let result = next.call(call);
-    ended.iter().for_each(|free| free.marker.set_passed());
+    markers.iter().for_each(Marker::set_passed);
     result
 }
 
@@ -259,7 +275,7 @@ extern "C-unwind" fn reset(call: &Call, next: Next) -> usize {
     let Some(Ok(device)) = memory.map(|memory| memory.places.current_device()) else {
         return next.call(call);
     };
-    let result = end_streams(call, next, |free| free.device == device);
+    let result = end_streams(call, next, |_, own| own == device);
     held::forget_device(device);
     events::pools_are_new();
     result

@@ -12,7 +12,7 @@ use gpushim_abi::{Function, Role};
 use gpushim_host::fork::Shared;
 use gpushim_runtimes::{Call, Handler, Layer, Memory, Next, Outcome, Stage};
 
-use super::stream_id::owner_of;
+use super::stream_id::{StreamId, owner_of};
 
 /// The streams on which a capture began. A CUDA runtime's call comes by again as the driver's.
 static ORIGINS: Shared<Vec<usize>> = Shared::new(Vec::new());
@@ -29,6 +29,14 @@ pub fn any_is_open() -> bool {
 #[inline(always)]
 pub fn is_capturing(memory: &Memory, stream: Stream) -> Outcome<bool> {
     if any_is_open() { memory.is_capturing(stream) } else { Ok(false) }
+}
+
+/// `None` for a stream that is being captured, or that the vendor is about to refuse.
+#[inline(always)]
+pub fn unless_captured(memory: &Memory, stream: Stream) -> Option<StreamId> {
+    let id = is_capturing(memory, stream)
+        .and_then(|is_capturing| (!is_capturing).then(|| StreamId::of(stream, memory)).transpose());
+    id.inspect_err(|_| memory.forget_error()).ok()?
 }
 
 /// Runs `work`, which must be brief, while no capture is open or can begin.

@@ -13,6 +13,7 @@ use gpushim_abi::constants::{NOT_READY, SUCCESS, UNTIMED_EVENT};
 use gpushim_abi::types::{Opaque, Status, Stream};
 use gpushim_abi::{Api, signatures as api};
 use gpushim_runtimes::{Memory, Runtime, ask, check};
+use gpushim_sync::pool;
 
 use super::captures;
 
@@ -41,11 +42,30 @@ impl PartialEq for Marker {
     }
 }
 
+impl pool::Marker for Marker {
+    fn has_passed(&self) -> bool {
+        self.has_passed()
+    }
+
+    fn discard(&self) {
+        self.discard();
+    }
+}
+
 impl Marker {
+    fn new(has_passed: bool) -> Self {
+        Self(Arc::new(State { has_passed: has_passed.into(), event: None.into() }))
+    }
+
+    /// For a stream that has finished.
+    pub fn passed() -> Self {
+        Self::new(true)
+    }
+
     /// Marks the end of the work that `stream` has now. It must not be capturing.
     pub fn place(runtime: &'static Runtime, stream: Stream) -> Option<Self> {
         let memory = runtime.memory()?;
-        let marker = Self(Arc::new(State { has_passed: false.into(), event: None.into() }));
+        let marker = Self::new(false);
         // HIP destroys a per-thread stream as its thread ends, which we do not see.
         let placed = if runtime.api() == Api::Hip && stream == Stream::PER_THREAD {
             marker.add_callback(runtime, memory)

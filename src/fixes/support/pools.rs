@@ -60,11 +60,17 @@ pub fn is_exportable(pool: usize) -> bool {
 /// can be exported, is open to other devices, is capped or lies elsewhere than `stream`.
 #[inline(always)]
 pub fn is_plain(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
-    (pool.is_none() && !ANY_NOTED.load(Acquire)) || look_up(memory, stream, pool)
+    (pool.is_none() && !ANY_NOTED.load(Acquire)) || look_up(memory, stream, pool, true)
+}
+
+/// The same, and it is the device's default pool.
+#[inline(always)]
+pub fn is_default(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
+    (pool.is_none() && !ANY_NOTED.load(Acquire)) || look_up(memory, stream, pool, false)
 }
 
 #[cold]
-fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
+fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>, or_created: bool) -> bool {
     let device = memory.device_of(stream).ok();
     let Some((id, (current, default))) = device.zip(device.and_then(|id| memory.pools_of(id)))
     else {
@@ -75,7 +81,8 @@ fn look_up(memory: &Memory, stream: Stream, pool: Option<usize>) -> bool {
     POOLS.with(|pools| {
         let noted = pools.get(&handle);
         (handle == default
-            || noted.is_some_and(|pool| pool.is_plain && pool.created_at == Some(here)))
+            || noted
+                .is_some_and(|pool| or_created && pool.is_plain && pool.created_at == Some(here)))
             && noted.is_none_or(|pool| pool.open_to.iter().all(|&peer| peer == here))
     })
 }

@@ -73,8 +73,8 @@ settings! {
     fixes: Selection = "GPUSHIM_FIXES", "fixes";
 
     /// What serves stream-ordered allocations. `auto` keeps the vendor's pool wherever it works,
-    /// `vendor` keeps it everywhere, `stateless` makes each a plain allocation, and `uncached` also
-    /// turns PyTorch's own cache off.
+    /// `vendor` keeps it everywhere, `pool` is gpushim's own, `stateless` makes each a plain
+    /// allocation, and `uncached` also turns PyTorch's own cache off.
     allocator: Allocator = "GPUSHIM_ALLOCATOR", "allocator";
 
     /// How much of each GPU's memory a process may use. The program sees a GPU of that size. A bare

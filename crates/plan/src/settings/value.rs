@@ -126,6 +126,8 @@ words! {
         Auto = "auto",
         /// The vendor's pool, as it is.
         Vendor = "vendor",
+        /// gpushim's own pool.
+        Pool = "pool",
         /// Plain allocations and frees.
         Stateless = "stateless" | "simple",
         /// The same, with PyTorch's own cache off too.

@@ -8,6 +8,7 @@
 mod fence;
 mod lazy;
 mod map;
+mod pool;
 
 use std::sync::Arc;
 

@@ -1,0 +1,61 @@
+"""gpushim's pool, `hip-pool-reuse` and the memory limit, beside the real HIP's own pool."""
+
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+
+from harness import amd, hip_programs
+from harness.process import Setup, run, variables
+from harness.shim import Shim
+from measure import PROGRAMS, Cost, Percent, Row, Share, in_one_step, stepper
+
+HIP = "6.3.3"
+MIB = 1 << 20
+# The simulator's own instructions are not HIP's, nor ours.
+SIMULATOR = "hsa_*"
+# One pass of the decoder, from a cold start.
+PAIRS = {"whisper": 14_400, "kokkos": 3000, "random": 10_000}
+
+
+@cache
+def program(repeats: int) -> Path:
+    return stepper(PROGRAMS / "pool_mix.c", *hip_programs.hip_flags(HIP, ()), repeats=repeats)
+
+
+def machine(folder: Path) -> Setup:
+    return amd.machine(folder, [replace(amd.MI100, memory=4096 * MIB)])
+
+
+def pair(scenario: str, without: Setup, shimmed: Setup, folder: Path) -> Cost:
+    repeats, gpu = PAIRS.get(scenario, 1000), machine(folder)
+    count = partial(in_one_step, [program(repeats), scenario], repeats=repeats)
+    return Cost(count(without + gpu, SIMULATOR), count(shimmed + gpu, SIMULATOR))
+
+
+def on_pool(scenario: str, shim: Shim, folder: Path) -> Cost:
+    return pair(scenario, Setup(), shim.on(allocator="pool"), folder)
+
+
+def reuse_fix(scenario: str, shim: Shim, folder: Path) -> Cost:
+    return pair(scenario, shim.on(fixes="-hip-pool-reuse"), shim.on(), folder)
+
+
+def peak(scenario: str, shim: Shim, folder: Path) -> Cost:
+    """The most that was live, and the most that was taken from the GPU."""
+    setups = shim.on(allocator="pool"), machine(folder), variables(PEAKS=1)
+    live, taken = run([program(PAIRS[scenario]), scenario], *setups).ok().stdout.split()
+    return Cost(int(live) // MIB, int(taken) // MIB)
+
+
+A_SIXTH = Share(1 / 6)
+
+ROWS = [
+    Row("pool pair, 10 live", partial(on_pool, "idle"), Share(0, 400)),
+    Row("pool pair, 10,000 live", partial(on_pool, "live"), Share(0, 400)),
+    Row("pool pair, null stream", partial(on_pool, "null"), A_SIXTH),
+    Row("pool pair, a wait every 8", partial(on_pool, "sync"), A_SIXTH),
+    *(Row(f"pool pair, {mix}", partial(on_pool, mix), A_SIXTH) for mix in PAIRS),
+    *(Row(f"pool peak in MiB, {mix}", partial(peak, mix), Share(1.5, 64)) for mix in PAIRS),
+    Row("hip-pool-reuse, a pair on one stream", partial(reuse_fix, "idle"), Percent(5)),
+    Row("hip-pool-reuse, a pair on the null stream", partial(reuse_fix, "null"), Percent(5)),
+]

@@ -1,0 +1,182 @@
+"""gpushim's own pool keeps the vendor's contract, and hands no block out early, twice or never."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from harness import allocators, cuda, torch
+from harness import shim as builds
+from harness.allocators import CUDA, HIP
+from harness.process import run, variables
+from harness.shim import said
+
+# Set it to search further.
+SEEDS = int(os.environ.get("GPUSHIM_TEST_SEEDS", "1"))
+SOME = ["hip-5.7.1", "hip-6.3.3", "hip-7.2.4", "cuda-13", "cuda-12-static"]
+
+
+@pytest.fixture
+def shim():
+    """The model test has both builds."""
+    return builds.build("shipped")
+
+
+@pytest.fixture(params=[*HIP, *CUDA])
+def target(request):
+    return request.param
+
+
+@pytest.fixture
+def program(target, tmp_path):
+    machine = allocators.machine(tmp_path, target)
+
+    def start(name, arguments, *setups):
+        command = [allocators.program(name, target), *str(arguments).split()]
+        return run(command, *setups, machine, timeout=20)
+
+    return start
+
+
+@pytest.fixture
+def on_pool(shim, program):
+    def start(name, arguments, **settings):
+        result = program(name, arguments, shim.on(allocator="pool", **settings)).ok()
+        assert [line for line in said(result) if "forked process" not in line] == []
+        return result.lines
+
+    return start
+
+
+def test_the_contract_holds(program, on_pool):
+    names = "device order capture either_free edges empty pools"
+    assert on_pool("contract", names) == program("contract", names).ok().lines
+    (shortage,) = on_pool("contract", "grow grow_beside_capture gated")
+    assert shortage.count("OutOfMemory") + shortage.count("MemoryAllocation") == 2
+
+
+def test_no_block_is_handed_out_early(on_pool):
+    for name in ("handed_over", "to_this_threads_stream", "behind_an_older_event"):
+        assert on_pool("reuse", name) == ["right"], name
+
+
+@pytest.mark.parametrize("target", SOME)
+@pytest.mark.parametrize(
+    "name",
+    [
+        "own_stream_only",
+        "hand_over",
+        "beside_a_stuck_stream",
+        "bounded",
+        "gives_way",
+        "fills_the_gpu",
+        "figures",
+        "freed_twice",
+        "captured_free",
+        "destroyed_stream",
+        "per_thread",
+        "each_null_stream",
+        "freed_on_another_device",
+        "reset",
+        "forks",
+        "exits_while_trimming",
+        "exits_from_a_handler",
+    ],
+)
+def test_scenario(on_pool, name):
+    """The program itself checks each: see programs/allocator/pool.c."""
+    assert on_pool("pool", name) == []
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+def test_a_hit_and_a_free_make_no_call(shim, program, tmp_path):
+    log = tmp_path / "calls"
+    program("pool", "steady", shim.on(allocator="pool"), variables(SIM_CUDA_LOG=log)).ok()
+    start, steady = log.read_text().split("cudaRuntimeGetVersion")
+    assert "cuMemAlloc_v2" in start and "MallocAsync" not in start
+    assert steady.split()[:2] == ["cuCtxGetCurrent", "cudaDeviceSynchronize"], "the last wait"
+
+
+@pytest.mark.parametrize("target", ["hip-6.3.3"])
+def test_the_pools_own_frees_are_not_the_programs(on_pool, reports):
+    on_pool("pool", "bounded", report_dir=reports)
+    assert {"hipMalloc", "hipFree"} & reports.one()["calls"].keys() == set()
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+def test_a_dry_run_leaves_the_vendors_pool(shim, program):
+    result = program("pool", "freed_twice", shim.on(allocator="pool", mode="dry-run"))
+    assert any("pool would serve" in line for line in said(result))
+    assert result.status != 0
+
+
+def model(program, arguments, *setups):
+    counts = json.loads(program("pool_model", arguments, *setups).ok().stdout)
+    assert counts.pop("checked") > 200
+    return counts
+
+
+SOUND = {"early": 0, "twice": 0, "never": 0}
+
+
+@pytest.mark.parametrize("target", HIP)
+def test_the_model_on_hip(shim, program):
+    for seed in range(2 * SEEDS):
+        counts = model(program, seed, shim.on(allocator="pool", memory_limit="128MiB"))
+        assert (counts.pop("failed") > 0, counts) == (True, SOUND), seed
+
+
+@pytest.mark.parametrize("target", HIP)
+def test_the_model_finds_hips_fault_and_the_defaults_cure_it(shim, program):
+    assert any(model(program, f"{seed} turns")["early"] for seed in range(20))
+    for seed in range(2 * SEEDS):
+        assert model(program, f"{seed} turns", shim.on()) == SOUND | {"failed": 0}, seed
+
+
+STEPS = [
+    "cuStreamIsCapturing,cuStreamGetCtx,cuCtxGetDevice,cuDeviceGetMemPool",
+    "cuCtxGetCurrent,cuThreadExchangeStreamCaptureMode",
+    "cuMemAlloc_v2,cuMemFree_v2",
+    "cuEventCreate,cuEventRecord,cuEventQuery,cuEventDestroy_v2",
+    "cuStreamSynchronize,cuCtxSynchronize,cuCtxSynchronize_v2,cuStreamDestroy_v2",
+]
+
+
+@pytest.mark.parametrize("profile", builds.PROFILES)
+@pytest.mark.parametrize("target", ["cuda-13", "cuda-12-static"])
+def test_the_model_whichever_call_fails(program, profile):
+    on = builds.build(profile).on(allocator="pool", memory_limit="256MiB")
+    for seed, step in enumerate(STEPS * SEEDS):
+        counts = model(program, seed, on, cuda.failing(step, rate=0.1, seed=seed))
+        assert (counts.pop("failed") > 0 or "Alloc" not in step, counts) == (True, SOUND), seed
+
+
+TORCH = """
+import torch
+sent = torch.arange(1000)
+for _ in range(5):
+    with torch.cuda.stream(torch.cuda.Stream(1)):
+        assert torch.equal(sent.to("cuda:1").cpu(), sent)
+kept, gone = (torch.empty(n << 20, dtype=torch.uint8, device="cuda") for n in (100, 300))
+del gone
+figures = torch.cuda.memory_allocated, torch.cuda.max_memory_allocated, torch.cuda.memory_reserved
+print(*(figure() >> 20 for figure in figures))
+torch.cuda.empty_cache()
+torch.cuda.reset_peak_memory_stats()
+print(*(figure() >> 20 for figure in figures), torch.cuda.mem_get_info()[0] >> 20)
+"""
+
+
+@pytest.mark.parametrize("version", ["2.9.1", "2.11.0"])
+def test_pytorchs_async_back_end_runs_on_it_and_its_figures_are_true(shim, tmp_path, version):
+    log = tmp_path / "calls"
+    result = run(
+        [sys.executable, "-c", TORCH],
+        shim.on(allocator="pool"),
+        torch.on_simulator(version),
+        cuda.machine([cuda.Gpu()] * 2, log=log),
+        variables(PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync"),
+    ).ok()
+    assert result.lines == ["100 400 400", "100 100 100 3996"]
+    assert "cuMemAllocAsync" not in log.read_text()
