@@ -9,26 +9,37 @@ from tempfile import TemporaryDirectory
 from harness.process import Setup, run
 
 
-def instructions(command: Sequence[object], setup: Setup, *, inside: Sequence[str] = ()) -> int:
-    """All that the process runs, or what it runs `inside` one function but not inside the rest.
+def instructions(
+    command: Sequence[object], setup: Setup, *, inside: Sequence[str] = (), own: bool = True
+) -> int:
+    """All that the process runs, or what its first thread runs `inside` one function, less the rest.
 
     For that the program must start the instrumentation itself, so its set-up runs far faster.
+    Without `own`, only its libraries count.
     """
-    return _count(tuple(command), tuple(setup.environ().items()), tuple(inside))
+    total, programs = _count(tuple(command), tuple(setup.environ().items()), tuple(inside))
+    return total if own else total - programs
 
 
 # Two tables can share a figure that takes minutes.
 @cache
 def _count(
     command: tuple[object, ...], environ: tuple[tuple[str, str], ...], inside: tuple[str, ...]
-) -> int:
+) -> tuple[int, int]:
     with TemporaryDirectory() as folder:
         profile = Path(folder) / "profile"
         options = ["--tool=callgrind", "--quiet", f"--callgrind-out-file={profile}"]
+        options += ["--compress-strings=no"]
         options += [f"--toggle-collect={function}" for function in inside]
-        options += ["--instr-atstart=no"] if inside else []
+        options += ["--instr-atstart=no", "--separate-threads=yes"] if inside else []
         run(["valgrind", *options, *command], Setup(variables=dict(environ)), timeout=1800).ok()
-        (total,) = map(int, re.findall(r"^totals: (\d+)", profile.read_text(), re.MULTILINE))
+        # In another thread, a function that is to be left out would turn the counting on.
+        profile = profile.with_name("profile-01") if inside else profile
+        text = profile.read_text()
+    (total,) = map(int, re.findall(r"^totals: (\d+)", text, re.MULTILINE))
     if total == 0:
         raise RuntimeError(f"{command[0]} ran no instruction inside {inside}")
-    return total
+    # The line after a `calls=` is the callee's cost.
+    parts = re.split(r"^ob=", re.sub(r"^calls=.*\n.*\n", "", text, flags=re.M), flags=re.M)
+    programs = "".join(part for part in parts if part.startswith(f"{command[0]}\n"))
+    return total, sum(map(int, re.findall(r"^[-+*\d]\S* (\d+)$", programs, re.MULTILINE)))

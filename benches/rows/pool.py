@@ -4,17 +4,18 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from callgrind import instructions
 from harness import amd, hip_programs
 from harness.process import Setup, run, variables
 from harness.shim import Shim
-from measure import PROGRAMS, Cost, Percent, Row, Share, in_one_step, stepper
+from measure import PROGRAMS, Cost, Percent, Row, Share, stepper
 
 HIP = "6.3.3"
 MIB = 1 << 20
 # The simulator's own instructions are not HIP's, nor ours.
 SIMULATOR = "hsa_*"
-# One pass of the decoder, from a cold start.
-PAIRS = {"whisper": 14_400, "kokkos": 3000, "random": 10_000}
+# Each from a cold start. Valgrind has no addresses for more of HIP's own large blocks.
+PAIRS = {"whisper": 14_400, "kokkos": 400, "random": 10_000}
 
 
 @cache
@@ -28,8 +29,9 @@ def machine(folder: Path) -> Setup:
 
 def pair(scenario: str, without: Setup, shimmed: Setup, folder: Path) -> Cost:
     repeats, gpu = PAIRS.get(scenario, 1000), machine(folder)
-    count = partial(in_one_step, [program(repeats), scenario], repeats=repeats)
-    return Cost(count(without + gpu, SIMULATOR), count(shimmed + gpu, SIMULATOR))
+    command = [program(repeats), scenario]
+    count = partial(instructions, command, inside=["repeat_step", SIMULATOR], own=False)
+    return Cost(*(round(count(setup + gpu) / repeats) for setup in (without, shimmed)))
 
 
 def on_pool(scenario: str, shim: Shim, folder: Path) -> Cost:
@@ -38,6 +40,10 @@ def on_pool(scenario: str, shim: Shim, folder: Path) -> Cost:
 
 def reuse_fix(scenario: str, shim: Shim, folder: Path) -> Cost:
     return pair(scenario, shim.on(fixes="-hip-pool-reuse"), shim.on(), folder)
+
+
+def limited(shim: Shim, folder: Path) -> Cost:
+    return pair("plain", shim.on(), shim.on(memory_limit="1g"), folder)
 
 
 def peak(scenario: str, shim: Shim, folder: Path) -> Cost:
@@ -58,4 +64,5 @@ ROWS = [
     *(Row(f"pool peak in MiB, {mix}", partial(peak, mix), Share(1.5, 64)) for mix in PAIRS),
     Row("hip-pool-reuse, a pair on one stream", partial(reuse_fix, "idle"), Percent(5)),
     Row("hip-pool-reuse, a pair on the null stream", partial(reuse_fix, "null"), Percent(5)),
+    Row("hipMalloc and free, memory limit", limited, 300),
 ]

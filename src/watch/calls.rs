@@ -2,12 +2,12 @@
 
 use gpushim_abi::{Function, Role};
 
-use super::counts::{self, InFlight, address_of};
+use super::counts::{self, ThisThread, address_of};
 use super::{hangs, report, trace};
 use gpushim_host::log::{self, Level};
 use gpushim_host::system;
 use gpushim_host::{contain, fork};
-use gpushim_runtimes::{Call, Layer, Next, Stage, live_blocks};
+use gpushim_runtimes::{Call, Handler, Layer, Next, Stage, live_blocks};
 
 /// Whether anyone wants to see the calls.
 pub fn is_wanted() -> bool {
@@ -22,11 +22,16 @@ fn is_counting() -> bool {
 pub fn layers(function: Function) -> impl Iterator<Item = Layer> {
     // Registering uses no GPU, so it must not start the watchdog's thread.
     let is_timed = hangs::limit().is_some() && function.role().uses_gpu();
-    let is_tracked = report::folder().is_some() && live_blocks::concerns(function);
+    let counter: Handler = match function.role() {
+        _ if log::shows(Level::Trace) => count_and_trace,
+        Role::Allocate | Role::AllocateAsync => count_allocation::<false>,
+        Role::AllocateShaped => count_allocation::<true>,
+        Role::Free | Role::FreeAsync => count_free,
+        _ => count,
+    };
     let layers = [
         is_timed.then(|| Layer::new(Stage::Watchdog, time)),
-        is_counting().then(|| Layer::new(Stage::Report, count)),
-        is_tracked.then(|| Layer::new(Stage::LiveBlocks, track_blocks)),
+        is_counting().then(|| Layer::new(Stage::Report, counter)),
     ];
     layers.into_iter().flatten()
 }
@@ -42,33 +47,69 @@ extern "C-unwind" fn time(call: &Call, next: Next) -> usize {
 }
 
 extern "C-unwind" fn count(call: &Call, next: Next) -> usize {
-    // What a runtime asks of the driver is the same call, a layer down.
-    if counts::current().is_some() {
-        return observe(call, next, true);
+    counting(call, next, |call, next| next.call(call))
+}
+
+extern "C-unwind" fn count_allocation<const IN_ROWS: bool>(call: &Call, next: Next) -> usize {
+    counting(call, next, live_blocks::allocate::<IN_ROWS>)
+}
+
+extern "C-unwind" fn count_free(call: &Call, next: Next) -> usize {
+    counting(call, next, live_blocks::free)
+}
+
+extern "C-unwind" fn count_and_trace(call: &Call, next: Next) -> usize {
+    let nested = ThisThread::get().is_in_call();
+    let traced = |result| {
+        fork::postponed(|| contain(|| trace::print(call, result, nested)));
+        result
+    };
+    if nested {
+        return traced(count_nested(call, next));
     }
-    system::on_longjmp(InFlight::end, || {
-        let _in_flight = InFlight::begin(call);
-        observe(call, next, false)
+    counting(call, next, |call, next| {
+        traced(match call.route().function.role() {
+            _ if report::folder().is_none() => next.call(call),
+            Role::Allocate | Role::AllocateAsync => live_blocks::allocate::<false>(call, next),
+            Role::AllocateShaped => live_blocks::allocate::<true>(call, next),
+            Role::Free | Role::FreeAsync => live_blocks::free(call, next),
+            _ => next.call(call),
+        })
     })
 }
 
-fn observe(call: &Call, next: Next, nested: bool) -> usize {
-    let function = call.route().function;
-    // A look-up is never the program's call again, and shows that a static runtime came our way.
-    if nested && function.role() == Role::LookUp {
-        counts::add_nested(function);
+/// `make` makes the call, if it is the program's own.
+#[inline(always)]
+fn counting(call: &Call, next: Next, make: impl FnOnce(&Call, Next) -> usize) -> usize {
+    let thread = ThisThread::get();
+    if thread.is_in_call() {
+        return count_nested(call, next);
     }
-    if function.role().uses_gpu() {
-        report::begin();
-    }
-    let result = next.call(call);
-    if log::shows(Level::Trace) {
-        fork::postponed(|| contain(|| trace::print(call, result, nested)));
-    }
-    result
+    system::on_longjmp(
+        counts::end_after_jump,
+        #[inline(always)]
+        || {
+            let _in_flight = thread.begin(call.route().function);
+            begin_report(call);
+            make(call, next)
+        },
+    )
 }
 
-extern "C-unwind" fn track_blocks(call: &Call, next: Next) -> usize {
-    let is_programs_own = counts::current() == Some(address_of(call));
-    if is_programs_own { live_blocks::track(call, next) } else { next.call(call) }
+/// What a runtime asks of the driver is the same call, a layer down.
+#[inline(never)]
+fn count_nested(call: &Call, next: Next) -> usize {
+    // A look-up is never the program's call again, and shows that a static runtime came our way.
+    if call.route().function.role() == Role::LookUp {
+        counts::add_nested(call.route().function);
+    }
+    begin_report(call);
+    next.call(call)
+}
+
+#[inline(always)]
+fn begin_report(call: &Call) {
+    if !report::has_begun() && call.route().function.role().uses_gpu() {
+        report::begin();
+    }
 }

@@ -20,13 +20,8 @@ static TALLIES: [Tally; Function::COUNT] =
 static LAST: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The counted call that this thread is in, and its address.
-    static CURRENT: Cell<Option<(Function, usize)>> = const { Cell::new(None) };
-}
-
-/// The address of the counted call that this thread is in.
-pub(super) fn current() -> Option<usize> {
-    CURRENT.get().map(|(_, address)| address)
+    /// The counted call that this thread is in.
+    static CURRENT: Cell<Option<Function>> = const { Cell::new(None) };
 }
 
 /// Counts a call that is made within the current one.
@@ -38,32 +33,48 @@ pub(super) fn address_of(call: &Call) -> usize {
     ptr::from_ref(call).addr()
 }
 
-/// Ends when dropped, also if an exception passes.
-pub(super) struct InFlight;
+/// Its `CURRENT`, which takes a dozen instructions to find.
+#[derive(Clone, Copy)]
+pub(super) struct ThisThread(&'static Cell<Option<Function>>);
 
-impl InFlight {
-    pub fn begin(call: &Call) -> Self {
-        let function = call.route().function;
+impl ThisThread {
+    #[inline(always)]
+    pub fn get() -> Self {
+        // SAFETY: it has no destructor, so it lasts as long as this thread, which a `Cell` cannot leave.
+        Self(unsafe { &*CURRENT.with(ptr::from_ref) })
+    }
+
+    #[inline(always)]
+    pub fn is_in_call(self) -> bool {
+        self.0.get().is_some()
+    }
+
+    #[inline(always)]
+    pub fn begin(self, function: Function) -> InFlight {
         let tally = &TALLIES[function as usize];
         tally.started.fetch_add(1, Relaxed);
         // Ordered against `CURRENT`, so that a signal handler can never make the count negative.
         tally.in_flight.fetch_add(1, Acquire);
         LAST.store(function as usize + 1, Relaxed);
-        CURRENT.set(Some((function, address_of(call))));
-        Self
+        self.0.set(Some(function));
+        InFlight(self)
     }
+}
 
-    pub extern "C" fn end(_: usize) {
-        if let Some((function, _)) = CURRENT.take() {
+/// Ends when dropped, also if an exception passes.
+pub(super) struct InFlight(ThisThread);
+
+impl Drop for InFlight {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(function) = self.0.0.take() {
             TALLIES[function as usize].in_flight.fetch_sub(1, Release);
         }
     }
 }
 
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        Self::end(0);
-    }
+pub(super) extern "C" fn end_after_jump(_: usize) {
+    drop(InFlight(ThisThread::get()));
 }
 
 /// Each function that has been called, and how often.
@@ -86,9 +97,7 @@ pub(super) fn last() -> Option<Function> {
 pub(super) fn reset_in_child() {
     for (&function, tally) in Function::ALL.iter().zip(&TALLIES) {
         tally.started.store(0, Relaxed);
-        tally
-            .in_flight
-            .store(CURRENT.get().is_some_and(|(own, _)| own == function).into(), Relaxed);
+        tally.in_flight.store((CURRENT.get() == Some(function)).into(), Relaxed);
     }
     LAST.store(0, Relaxed);
 }

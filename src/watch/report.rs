@@ -82,6 +82,12 @@ pub fn set_up() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[inline(always)]
+pub(super) fn has_begun() -> bool {
+    BEGUN.load(Relaxed)
+}
+
 /// Notes that this process uses a GPU. The first time, that writes its report.
 #[inline]
 pub fn begin() {

@@ -9,10 +9,8 @@ use super::{Call, Route};
 pub enum Stage {
     /// First, so that it times our own waits too.
     Watchdog,
-    /// Counts and traces the call as the program made it.
+    /// Counts and traces the call as the program made it, and keeps the table of live blocks.
     Report,
-    /// Keeps the table of live blocks, whoever serves them.
-    LiveBlocks,
     /// Before every layer that calls the vendor on its own account.
     ExitGuard,
     /// Takes note of the call or its answer, or refuses it. It serves nothing itself.

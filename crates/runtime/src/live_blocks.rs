@@ -1,121 +1,156 @@
 //! The table of live blocks: which device memory the program holds, and on which device. It is
-//! filled only where [`track`] is on the routes.
+//! filled only by [`allocate`] and [`free`], and takes no lock.
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use gpushim_abi::Api;
 use gpushim_abi::arguments::{Allocation, Free, PitchedAllocation};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Stream;
-use gpushim_abi::{Function, Role};
+use gpushim_plan::devices::MAX_GPUS;
 use gpushim_plan::report::MemoryEntry;
 
-use super::{Call, Next};
-use gpushim_host::contain;
-use gpushim_host::fork::Shared;
+use super::{AddressMap, Call, Memory, Next};
 
-/// A platform, and a device's number on it.
-type Device = (&'static str, c_int);
-
-struct Ledger {
-    blocks: BTreeMap<usize, (Device, u64)>,
-    devices: BTreeMap<Device, MemoryEntry>,
+struct Totals {
+    allocations: AtomicU64,
+    frees: AtomicU64,
+    failures: AtomicU64,
+    live_bytes: AtomicU64,
+    peak_bytes: AtomicU64,
 }
 
-const EMPTY: Ledger = Ledger { blocks: BTreeMap::new(), devices: BTreeMap::new() };
+const PLATFORMS: [Api; 2] = [Api::CudaDriver, Api::Hip];
 
-static LEDGER: Shared<Ledger> = Shared::new(EMPTY);
-
-fn record<T>(entry: impl FnOnce(&mut Ledger) -> T) -> Option<T> {
-    LEDGER.with(|ledger| contain(|| entry(ledger)))
-}
-
-/// Whether `function` allocates or frees a block.
-pub fn concerns(function: Function) -> bool {
-    use Role::{Allocate, AllocateAsync, AllocateShaped, Free, FreeAsync};
-    matches!(function.role(), Allocate | AllocateShaped | AllocateAsync | Free | FreeAsync)
-}
-
-/// Makes such a call, and records what it allocated or freed.
-pub fn track(call: &Call, next: Next) -> usize {
-    match call.arguments_if() {
-        Some(Free { ptr }) => free(ptr, || next.call(call)),
-        None => allocation(call, || next.call(call)),
+/// Each platform's devices in turn.
+static TOTALS: [Totals; PLATFORMS.len() * MAX_GPUS] = [const {
+    Totals {
+        allocations: AtomicU64::new(0),
+        frees: AtomicU64::new(0),
+        failures: AtomicU64::new(0),
+        live_bytes: AtomicU64::new(0),
+        peak_bytes: AtomicU64::new(0),
     }
-}
+}; _];
 
-fn allocation(call: &Call, proceed: impl FnOnce() -> usize) -> usize {
+/// Each block's place in [`TOTALS`], and its size.
+static BLOCKS: AddressMap<2> = AddressMap::new();
+
+/// Makes an allocation, and records it. `IN_ROWS` says whether it is a pitched one.
+#[inline(always)]
+pub fn allocate<const IN_ROWS: bool>(call: &Call, next: Next) -> usize {
     // Asked first, so that the last error is the call's own.
     let device = device_for(call);
-    let result = proceed();
-    let Some(device) = device else { return result };
+    let result = next.call(call);
+    let Some((device, totals)) = device.and_then(|at| Some((at, TOTALS.get(at)?))) else {
+        return result;
+    };
     if Call::status(result) != SUCCESS {
-        record(|ledger| ledger.entry(device).failures += 1);
-    } else if call.allocated() != 0 {
-        let size = match call.arguments_if() {
-            // SAFETY: the vendor has just stored the pitch there.
-            Some(PitchedAllocation { pitch, height, .. }) => height * unsafe { *pitch },
-            None => call.arguments::<Allocation>().size,
-        };
-        record(|ledger| {
-            ledger.entry(device).allocations += 1;
-            ledger.hold(call.allocated(), (device, size as u64));
-        });
+        totals.failures.fetch_add(1, Relaxed);
+        return result;
+    }
+    // SAFETY: the vendor has just stored the address there, and the pitch.
+    let (address, size) = unsafe {
+        if IN_ROWS {
+            let PitchedAllocation { ptr, pitch, height, .. } = call.arguments();
+            (ptr.as_ref(), pitch.as_ref().map_or(0, |pitch| height * pitch))
+        } else {
+            let Allocation { ptr, size } = call.arguments();
+            (ptr.as_ref(), size)
+        }
+    };
+    if let Some(&address @ 1..) = address {
+        totals.allocations.fetch_add(1, Relaxed);
+        hold(address, [device, size]);
     }
     result
 }
 
-/// `None` under capture, where the call only adds a node to a graph.
-fn device_for(call: &Call) -> Option<Device> {
+/// A place in [`TOTALS`]. `None` under capture, where the call only adds a node to a graph.
+#[inline(always)]
+fn device_for(call: &Call) -> Option<usize> {
+    #[inline(never)]
+    fn of_stream(memory: &Memory, stream: Stream) -> Option<c_int> {
+        let device =
+            || memory.device_of(stream).or_else(|e| stream.is_default().then_some(0).ok_or(e));
+        let captured = if stream == Stream::NULL { Ok(false) } else { memory.is_capturing(stream) };
+        let device = captured.and_then(|yes| (!yes).then(device).transpose());
+        device.inspect_err(|_| memory.forget_error()).ok()?
+    }
     let runtime = call.route().runtime;
-    let (memory, stream) = (runtime.memory()?, call.stream().unwrap_or(Stream::NULL));
-    let captured = if stream == Stream::NULL { Ok(false) } else { memory.is_capturing(stream) };
-    // A thread that has no context yet is about to get the first device's.
-    let device = || memory.device_of(stream).or_else(|e| stream.is_default().then_some(0).ok_or(e));
-    let device = captured.and_then(|yes| (!yes).then(device).transpose());
-    Some((runtime.api().platform(), device.inspect_err(|_| memory.forget_error()).ok()??))
+    let memory = runtime.memory()?;
+    let device = match call.stream() {
+        // A thread that has no context yet is about to get the first device's.
+        None => memory.places.current_device().unwrap_or(0),
+        Some(stream) => of_stream(memory, stream)?,
+    };
+    let first = if runtime.api() == Api::Hip { MAX_GPUS } else { 0 };
+    ((device as usize) < MAX_GPUS).then(|| first + device as usize)
 }
 
-fn free(address: usize, proceed: impl FnOnce() -> usize) -> usize {
+/// Makes a free, and records it.
+#[inline(always)]
+pub fn free(call: &Call, next: Next) -> usize {
+    let Free { ptr } = call.arguments();
     // Taken first, as another thread may be given the same address as soon as it is free.
-    let block = record(|ledger| ledger.release(address)).flatten();
-    let result = proceed();
-    if let Some(block @ (device, _)) = block {
-        record(|ledger| match Call::status(result) {
-            SUCCESS => ledger.entry(device).frees += 1,
-            _ => ledger.hold(address, block),
-        });
+    let Some(block @ [device, _]) = BLOCKS.remove(ptr) else { return next.call(call) };
+    release(block);
+    let result = next.call(call);
+    match Call::status(result) {
+        SUCCESS => _ = TOTALS[device].frees.fetch_add(1, Relaxed),
+        _ => hold_again(ptr, block),
     }
     result
 }
 
-impl Ledger {
-    fn entry(&mut self, key @ (platform, device): Device) -> &mut MemoryEntry {
-        let new = || MemoryEntry { platform: platform.to_owned(), device, ..Default::default() };
-        self.devices.entry(key).or_insert_with(new)
-    }
-
-    fn hold(&mut self, address: usize, block @ (device, size): (Device, u64)) {
-        // If we still have this address, it was freed without our seeing it, as by a device reset.
-        self.release(address);
-        self.blocks.insert(address, block);
-        let entry = self.entry(device);
-        entry.live_bytes += size;
-        entry.peak_bytes = entry.peak_bytes.max(entry.live_bytes);
-    }
-
-    fn release(&mut self, address: usize) -> Option<(Device, u64)> {
-        let block @ (device, size) = self.blocks.remove(&address)?;
-        self.entry(device).live_bytes -= size;
-        Some(block)
+#[inline(always)]
+fn hold(address: usize, block @ [device, size]: [usize; 2]) {
+    // If we still have this address, it was freed without our seeing it, as by a device reset.
+    BLOCKS.insert(address, block).map(release);
+    let Totals { live_bytes, peak_bytes, .. } = &TOTALS[device];
+    let live = live_bytes.fetch_add(size as u64, Relaxed).wrapping_add(size as u64);
+    if live > peak_bytes.load(Relaxed) {
+        peak_bytes.fetch_max(live, Relaxed);
     }
 }
 
-/// The totals of each device that has had a block.
+#[cold]
+fn hold_again(address: usize, block: [usize; 2]) {
+    hold(address, block);
+}
+
+#[inline(always)]
+fn release([device, size]: [usize; 2]) {
+    TOTALS[device].live_bytes.fetch_sub(size as u64, Relaxed);
+}
+
+fn in_use() -> impl Iterator<Item = (usize, &'static Totals)> {
+    let is_used =
+        |totals: &Totals| totals.allocations.load(Relaxed) | totals.failures.load(Relaxed) != 0;
+    TOTALS.iter().enumerate().filter(move |(_, totals)| is_used(totals))
+}
+
+/// The totals of each device that has been asked for a block.
 pub fn devices() -> Vec<MemoryEntry> {
-    LEDGER.with(|ledger| ledger.devices.values().cloned().collect())
+    let entry = |(at, totals): (usize, &Totals)| MemoryEntry {
+        platform: PLATFORMS[at / MAX_GPUS].platform().to_owned(),
+        device: (at % MAX_GPUS) as c_int,
+        allocations: totals.allocations.load(Relaxed),
+        frees: totals.frees.load(Relaxed),
+        failures: totals.failures.load(Relaxed),
+        live_bytes: totals.live_bytes.load(Relaxed),
+        peak_bytes: totals.peak_bytes.load(Relaxed),
+    };
+    in_use().map(entry).collect()
 }
 
+/// For a forked child.
 pub fn forget() {
-    LEDGER.with(|ledger| *ledger = EMPTY);
+    BLOCKS.remove_where(|_| true, drop);
+    for (_, Totals { allocations, frees, failures, live_bytes, peak_bytes }) in in_use() {
+        for total in [allocations, frees, failures, live_bytes, peak_bytes] {
+            total.store(0, Relaxed);
+        }
+    }
 }

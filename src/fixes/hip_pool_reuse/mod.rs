@@ -86,7 +86,7 @@ extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
         true => allocate_beside_held(call, next, memory, (stream, id)),
     };
     if let Some(block) = block_of(call, result) {
-        ALLOCATED_ON.insert(block, id.0);
+        ALLOCATED_ON.insert(block, id.0.into());
     }
     result
 }
@@ -185,7 +185,7 @@ extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
     let Some((_, stream, id)) = stream_of(call) else { return next.call(call) };
     // Beforehand, as another thread may be given the block as soon as HIP has it.
     let Some(allocated_on) = ALLOCATED_ON.remove(ptr) else { return next.call(call) };
-    if allocated_on != id.0 {
+    if StreamId(allocated_on.into()) != id {
         frees::note(call.route().runtime, ptr, (stream, id));
     }
     let result = next.call(call);

@@ -1,7 +1,9 @@
 //! The program's allocations and frees.
 
 use gpushim_abi::Api;
-use gpushim_abi::arguments::{Allocation, Free, NamedPoolAllocation};
+use gpushim_abi::arguments::{
+    Allocation, CurrentPoolAllocation, Free, NamedPoolAllocation, StreamFree,
+};
 use gpushim_abi::constants::{INVALID_VALUE, OUT_OF_MEMORY, SUCCESS};
 use gpushim_abi::types::Stream;
 use gpushim_runtimes::{Call, Memory, Next, Outcome, Place, Runtime};
@@ -72,29 +74,44 @@ impl Order {
     }
 }
 
-pub extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
-    serve(call, next, None)
-}
-
-pub extern "C-unwind" fn allocate_from_pool(call: &Call, next: Next) -> usize {
-    serve(call, next, Some(call.arguments::<NamedPoolAllocation>().pool))
-}
-
+/// The stream of a call, if it takes no question to tell that the call is not being captured.
 #[inline(always)]
-fn serve(call: &Call, next: Next, pool: Option<usize>) -> usize {
-    let Allocation { ptr, size } = call.arguments();
+fn plain_key<const PER_THREAD: bool>(call: &Call, stream: Stream) -> Option<StreamKey> {
+    let stream = if PER_THREAD && stream == Stream::NULL { Stream::PER_THREAD } else { stream };
+    match stream.is_default() {
+        _ if captures::any_is_open() => None,
+        true => Some(StreamId::of(stream, call.route().runtime.memory()?).ok()?.0),
+        false => Some(StreamId::of_created(stream).0),
+    }
+}
+
+/// Only the steady state is here. `PER_THREAD` says what the null stream stands for.
+pub extern "C-unwind" fn allocate<const PER_THREAD: bool>(call: &Call, next: Next) -> usize {
+    let CurrentPoolAllocation { ptr, size, stream } = call.arguments();
     if !ptr.is_null()
         && (1..=LARGEST).contains(&size)
-        && let Some(order) = Order::of(call)
-        && pools::is_default(order.memory, order.stream, pool)
+        && !pools::any_is_noted()
+        && let Some(key) = plain_key::<PER_THREAD>(call, stream)
+        && let Some(instance) = Instance::of(call.route().runtime)
+        && let Some(Some(block)) = instance.with(
+            #[inline(always)]
+            |pool| pool.take_own(key, size),
+        )
     {
-        let own = |instance: &Instance| instance.with(|pool| pool.take_own(order.key, size))?;
-        return match Instance::of(call.route().runtime).and_then(own) {
-            Some(block) => hand_out(call, block),
-            None => find_block(call).unwrap_or_else(|| shortage::allocate_elsewhere(call, next)),
-        };
+        return hand_out(call, block);
     }
-    shortage::allocate_elsewhere(call, next)
+    allocate_any(call, next)
+}
+
+#[inline(never)]
+pub extern "C-unwind" fn allocate_any(call: &Call, next: Next) -> usize {
+    let Allocation { ptr, size } = call.arguments();
+    let pool = call.arguments_if().map(|NamedPoolAllocation { pool, .. }| pool);
+    let is_ours = !ptr.is_null()
+        && (1..=LARGEST).contains(&size)
+        && Order::of(call).is_some_and(|at| pools::is_default(at.memory, at.stream, pool));
+    let served = is_ours.then(|| find_block(call)).flatten();
+    served.unwrap_or_else(|| shortage::allocate_elsewhere(call, next))
 }
 
 #[inline(always)]
@@ -105,11 +122,13 @@ fn hand_out(call: &Call, block: usize) -> usize {
 }
 
 /// `None` if a step of ours has failed. The vendor will then do the job, or give its own error.
-#[cold]
 fn find_block(call: &Call) -> Option<usize> {
     let (runtime, Allocation { size, .. }) = (call.route().runtime, call.arguments());
     let instance = Instance::of(runtime).or_else(|| Instance::create(runtime))?;
     let order = Order::with_context(call)?;
+    if let Some(block) = instance.with(|pool| pool.take_own(order.key, size))? {
+        return Some(hand_out(call, block));
+    }
     // On CUDA a free can deadlock with NCCL, so a miss makes none.
     let pending = instance.hip.map(|_| Pending::OfSilentStreams);
     let take = || instance.with(|pool| pool.take_other(order.key, size, pending));
@@ -142,10 +161,8 @@ fn grow(
     // Beside a capture that layer cannot wait for a CUDA device, but this one stream can be waited for.
     let may_wait = instance.hip.is_none() && captures::any_is_open();
     if outcome == Ok(OUT_OF_MEMORY) && (least < size || may_wait) {
-        if may_wait
-            && let Some(began) = instance.with(|pool| pool.now())
-            && memory.wait_for(stream).is_ok()
-        {
+        let began = instance.now();
+        if may_wait && memory.wait_for(stream).is_ok() {
             instance.with(|pool| pool.stream_finished(order.key, began));
         }
         memory.forget_error();
@@ -161,36 +178,38 @@ fn grow(
     }
 }
 
-pub extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
-    let (runtime, Free { ptr }) = (call.route().runtime, call.arguments());
-    let Some(instance) = Instance::of(runtime) else { return next.call(call) };
-    let Some(order) = Order::of(call) else { return let_vendor_free(call, next) };
-    match keep(instance, runtime, order, ptr) {
-        Ok(()) => DONE,
-        Err(refusal) => free_unusually(call, next, instance, refusal),
+/// Likewise.
+pub extern "C-unwind" fn free<const PER_THREAD: bool>(call: &Call, next: Next) -> usize {
+    let StreamFree { ptr, stream } = call.arguments();
+    if let Some(key) = plain_key::<PER_THREAD>(call, stream)
+        && let Some(instance) = Instance::of(call.route().runtime)
+        && instance.with(
+            #[inline(always)]
+            |pool| pool.free(key, ptr, || mark(call)),
+        ) == Some(Ok(()))
+    {
+        return DONE;
     }
-}
-
-/// A signal handler that finds the books in use leaks the block, since it may be ours.
-#[inline(always)]
-fn keep(
-    instance: &Instance,
-    runtime: &'static Runtime,
-    order: Order,
-    block: usize,
-) -> Result<(), Refusal> {
-    let mark = || Marker::place(runtime, order.stream);
-    instance.with(|pool| pool.free(order.key, block, mark)).unwrap_or(Ok(()))
+    free_any(call, next)
 }
 
 #[cold]
-fn free_unusually(call: &Call, next: Next, instance: &Instance, refusal: Refusal) -> usize {
+fn mark(call: &Call) -> Option<Marker> {
+    Marker::place(call.route().runtime, call.stream()?)
+}
+
+#[inline(never)]
+fn free_any(call: &Call, next: Next) -> usize {
     let (runtime, Free { ptr }) = (call.route().runtime, call.arguments());
-    let is_kept = refusal == Refusal::UnknownStream
-        && Order::with_context(call).is_some_and(|order| {
-            order.open(instance, runtime).is_some() && keep(instance, runtime, order, ptr).is_ok()
-        });
-    if is_kept { DONE } else { let_vendor_free(call, next) }
+    let Some(instance) = Instance::of(runtime) else { return next.call(call) };
+    let keep = |order: Order| instance.with(|pool| pool.free(order.key, ptr, || mark(call)));
+    let mut outcome = Order::of(call).and_then(keep);
+    if outcome == Some(Err(Refusal::UnknownStream)) {
+        let opened =
+            Order::with_context(call).filter(|order| order.open(instance, runtime).is_some());
+        outcome = opened.and_then(keep);
+    }
+    if outcome == Some(Ok(())) { DONE } else { let_vendor_free(call, next) }
 }
 
 /// A block of ours leaves the books before the vendor frees it, and one that is idle never gets there.
@@ -198,6 +217,7 @@ pub extern "C-unwind" fn let_vendor_free(call: &Call, next: Next) -> usize {
     let Free { ptr } = call.arguments();
     let Some(instance) = Instance::of(call.route().runtime) else { return next.call(call) };
     match instance.with(|pool| pool.disown(ptr)) {
+        // A signal handler that finds the books in use leaks the block, since it may be ours.
         None => DONE,
         Some(Err(Refusal::FreedTwice)) => INVALID_VALUE as usize,
         Some(Err(_)) => next.call(call),

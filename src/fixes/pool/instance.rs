@@ -1,6 +1,5 @@
 //! The process's pools: one for CUDA, whose runtimes and driver share their blocks, and one for HIP.
 
-use std::cell::Cell;
 use std::ptr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -8,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use gpushim_abi::Api;
 use gpushim_host::{fork, keep};
 use gpushim_runtimes::Runtime;
-use gpushim_sync::pool::Pool;
+use gpushim_sync::pool::{Moment, Pool};
 
 use crate::fixes::support::marker::Marker;
 
@@ -54,26 +53,15 @@ impl Instance {
         Self::of(runtime)
     }
 
+    pub fn now(&self) -> Moment {
+        self.books.now()
+    }
+
     /// `None` in a signal handler that has interrupted this thread's own use of the books, as one
     /// that calls `exit` may. Blocking signals would cost more than all the rest of an allocation.
     #[inline(always)]
     pub fn with<T>(&self, work: impl FnOnce(&Pool<Marker>) -> T) -> Option<T> {
-        struct Inside<'a>(&'a Cell<bool>);
-        impl Drop for Inside<'_> {
-            #[inline(always)]
-            fn drop(&mut self) {
-                self.0.set(false);
-            }
-        }
-        thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
-
-        // SAFETY: it has no destructor, so it lasts as long as this thread.
-        let is_inside = unsafe { &*IS_INSIDE.with(ptr::from_ref) };
-        if is_inside.replace(true) {
-            return None;
-        }
-        let _inside = Inside(is_inside);
-        Some(work(&self.books))
+        if self.books.is_interrupted() { None } else { Some(work(&self.books)) }
     }
 }
 

@@ -40,11 +40,11 @@ pub fn announce(runtime: &Runtime) {
 pub fn layer(function: Function) -> Option<Layer> {
     let handler: Handler = match function.role() {
         _ if !is_on() => return None,
-        Role::AllocateAsync if NamedPoolAllocation::taken_by(function) => {
-            blocks::allocate_from_pool
-        }
-        Role::AllocateAsync => blocks::allocate,
-        Role::FreeAsync => blocks::free,
+        Role::AllocateAsync if NamedPoolAllocation::taken_by(function) => blocks::allocate_any,
+        Role::AllocateAsync if function.is_per_thread() => blocks::allocate::<true>,
+        Role::AllocateAsync => blocks::allocate::<false>,
+        Role::FreeAsync if function.is_per_thread() => blocks::free::<true>,
+        Role::FreeAsync => blocks::free::<false>,
         Role::Free => blocks::let_vendor_free,
         Role::Allocate | Role::AllocateShaped => shortage::allocate_elsewhere,
         Role::Synchronize if StreamWait::taken_by(function) => streams::wait_for_stream,

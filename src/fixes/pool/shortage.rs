@@ -74,7 +74,7 @@ fn wait_for(instance: &Instance, runtime: &Runtime, memory: &Memory, home: Home)
         api::cuCtxSynchronize,
         api::hipDeviceSynchronize,
     ])?;
-    let began = instance.with(|pool| pool.now())?;
+    let began = instance.now();
     // SAFETY: it takes no argument.
     match memory.places.at(Place(home.place), || unsafe { check(wait()) }) {
         Ok((Ok(()), _)) => instance.with(|pool| pool.place_finished(home.place, began)),

@@ -20,7 +20,7 @@ pub extern "C-unwind" fn wait_for_stream(call: &Call, next: Next) -> usize {
     let runtime = call.route().runtime;
     let before = Instance::of(runtime).and_then(|instance| {
         let StreamId(key) = StreamId::of(call.stream()?, runtime.memory()?).ok()?;
-        Some((instance, key, instance.with(|pool| pool.now())?))
+        Some((instance, key, instance.now()))
     });
     let result = next.call(call);
     if let (SUCCESS, Some((instance, key, began))) = (Call::status(result), before) {
@@ -36,7 +36,7 @@ pub extern "C-unwind" fn wait_for_device(call: &Call, next: Next) -> usize {
             Some(ContextWait { context }) if context != 0 => Place(context),
             _ => runtime.memory()?.places.current().ok()?,
         };
-        Some((instance, place, instance.with(|pool| pool.now())?))
+        Some((instance, place, instance.now()))
     });
     let result = next.call(call);
     if let (SUCCESS, Some((instance, place, began))) = (Call::status(result), before) {

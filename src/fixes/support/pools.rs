@@ -31,6 +31,11 @@ static POOLS: Shared<BTreeMap<usize, Pool>> = Shared::new(BTreeMap::new());
 /// Most programs never touch a pool, and need not ask which one is current.
 static ANY_NOTED: AtomicBool = AtomicBool::new(false);
 
+#[inline(always)]
+pub fn any_is_noted() -> bool {
+    ANY_NOTED.load(Acquire)
+}
+
 /// The device of a pool that the program created.
 pub fn device_of(pool: usize) -> Option<c_int> {
     let location = POOLS.with(|pools| pools.get(&pool)?.created_at)?;

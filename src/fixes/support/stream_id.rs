@@ -9,11 +9,11 @@ use gpushim_runtimes::{Memory, Outcome, Place};
 
 /// A stream's handle and zero, or a default stream's thread and place.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct StreamId(pub [usize; 2]);
+pub struct StreamId(pub (usize, usize));
 
 impl StreamId {
     /// Stands for one that has been destroyed, since its handle may be another's by now.
-    pub const ENDED: Self = Self([usize::MAX, 0]);
+    pub const ENDED: Self = Self((usize::MAX, 0));
 
     #[inline(always)]
     pub fn of(stream: Stream, memory: &Memory) -> Outcome<Self> {
@@ -21,18 +21,18 @@ impl StreamId {
             return Ok(Self::of_created(stream));
         }
         let Place(place) = memory.places.current()?;
-        Ok(Self([owner_of(stream), place]))
+        Ok(Self((owner_of(stream), place)))
     }
 
     /// For a stream that the program created.
     #[inline(always)]
     pub fn of_created(stream: Stream) -> Self {
-        Self([stream.0, 0])
+        Self((stream.0, 0))
     }
 
     /// The handle of such a stream.
     pub fn created(self) -> Option<Stream> {
-        Some(Stream(self.0[0])).filter(|stream| !stream.is_default() && stream.0.is_multiple_of(2))
+        Some(Stream(self.0.0)).filter(|stream| !stream.is_default() && stream.0.is_multiple_of(2))
     }
 }
 

@@ -3,12 +3,11 @@
 use std::mem;
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
 use super::lane::{Idle, Lane, Marking};
+use super::lanes::{Lanes, StreamKey};
 use super::sizes;
-
-/// Names a stream.
-pub type StreamKey = [usize; 2];
 
 /// Where a stream's blocks lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +68,9 @@ pub struct Heap {
 }
 
 struct Block {
+    /// That of its size.
+    bin: usize,
+    address: usize,
     heap: usize,
     size: usize,
     /// Zero while it is idle.
@@ -88,23 +90,23 @@ pub struct Books<M> {
     /// How many frees there have been.
     pub clock: u64,
     pub heaps: Vec<Heap>,
-    blocks: FxHashMap<usize, Block>,
-    lanes: FxHashMap<StreamKey, Lane<M>>,
-    /// Lanes whose stream takes nothing from them any more.
-    orphans: Vec<Lane<M>>,
+    pub lanes: Lanes<M>,
+    blocks: Slab<Block>,
+    /// Each block's place in `blocks`.
+    by_address: FxHashMap<usize, usize>,
 }
 
 impl<M> Default for Books<M> {
     fn default() -> Self {
-        let (blocks, lanes) = Default::default();
-        Self { clock: 0, heaps: Vec::new(), blocks, lanes, orphans: Vec::new() }
+        let (heaps, lanes, blocks, by_address) = Default::default();
+        Self { clock: 0, heaps, lanes, blocks, by_address }
     }
 }
 
 impl<M> Books<M> {
     pub fn open(&mut self, stream: StreamKey, home: Home) {
         let heap = self.heap_at(home);
-        self.lanes.entry(stream).or_insert_with(|| Lane::new(heap, home.place));
+        self.lanes.add(stream, Lane::new(heap, home.place));
     }
 
     fn heap_at(&mut self, home: Home) -> usize {
@@ -114,17 +116,9 @@ impl<M> Books<M> {
         })
     }
 
-    pub fn lane(&mut self, stream: StreamKey) -> Option<&mut Lane<M>> {
-        self.lanes.get_mut(&stream)
-    }
-
-    pub fn all_lanes(&mut self) -> impl Iterator<Item = &mut Lane<M>> {
-        self.lanes.values_mut().chain(&mut self.orphans)
-    }
-
     #[inline(always)]
     pub fn take_own(&mut self, stream: StreamKey, request: usize) -> Option<usize> {
-        let idle = self.lanes.get_mut(&stream)?.take_newest(sizes::serving(request))?;
+        let idle = self.lanes.of(stream)?.take_newest(request)?;
         self.hand_out(idle, request)
     }
 
@@ -138,24 +132,27 @@ impl<M> Books<M> {
             }
             Some(idle)
         };
-        let idle = self.all_lanes().find_map(take)?;
+        let idle = self.lanes.all().find_map(take)?;
         self.hand_out(idle, request)
     }
 
     #[inline(always)]
     fn hand_out(&mut self, idle: Idle, request: usize) -> Option<usize> {
-        let block = self.blocks.get_mut(&idle.address)?;
+        let block = self.blocks.get_mut(idle.block)?;
         block.request = request;
         let heap = &mut self.heaps[block.heap];
         heap.usage.idle -= idle.size;
         heap.add_use(request);
-        Some(idle.address)
+        Some(block.address)
     }
 
     /// Enters a block that the vendor has given us. Returns its heap.
     pub fn add(&mut self, home: Home, address: usize, size: usize, request: usize) -> usize {
         let heap = self.heap_at(home);
-        self.blocks.insert(address, Block { heap, size, request });
+        self.by_address.insert(
+            address,
+            self.blocks.insert(Block { bin: sizes::bin_of(size), address, heap, size, request }),
+        );
         self.heaps[heap].add_use(request);
         let usage = &mut self.heaps[heap].usage;
         usage.reserved += size;
@@ -169,16 +166,17 @@ impl<M> Books<M> {
         if request == 0 {
             // If it was pending, only a wait for its device can tell when that has ended.
             let mut lane = Lane::new(heap, home.place);
-            lane.push(Idle { address, size, number });
-            self.orphans.push(lane);
+            lane.push(Idle { block: self.by_address[&address], size, number });
+            self.lanes.orphans.push(lane);
             self.heaps[heap].usage.idle += size;
         }
     }
 
     #[inline(always)]
     pub fn free(&mut self, stream: StreamKey, address: usize) -> Freed {
-        let Some(block) = self.blocks.get_mut(&address) else { return Freed::NotOurs };
-        let Some(lane) = self.lanes.get_mut(&stream) else { return Freed::UnknownStream };
+        let Some(&key) = self.by_address.get(&address) else { return Freed::NotOurs };
+        let block = &mut self.blocks[key];
+        let Some(lane) = self.lanes.of(stream) else { return Freed::UnknownStream };
         if block.request == 0 {
             return Freed::Twice;
         }
@@ -186,12 +184,12 @@ impl<M> Books<M> {
         usage.used -= mem::take(&mut block.request);
         usage.idle += block.size;
         self.clock += 1;
-        let idle = Idle { address, size: block.size, number: self.clock };
+        let idle = Idle { block: key, size: block.size, number: self.clock };
         if lane.heap != block.heap {
             let (heap, place) = (block.heap, lane.place);
             return self.free_abroad(Lane::new(heap, place), idle);
         }
-        lane.push(idle);
+        lane.push_to(block.bin, idle);
         if !matches!(lane.marking, Marking::Wanted) {
             return Freed::Kept;
         }
@@ -204,55 +202,38 @@ impl<M> Books<M> {
     fn free_abroad(&mut self, mut lane: Lane<M>, idle: Idle) -> Freed {
         lane.push(idle);
         lane.marking = Marking::Placing(idle.number);
-        self.orphans.push(lane);
+        self.lanes.orphans.push(lane);
         Freed::WantsMarker(idle.number)
     }
 
     /// Orphans the lane. Returns its old marker, and the number for a new one if it needs one.
     pub fn close(&mut self, stream: StreamKey) -> Option<(Marking<M>, Option<u64>)> {
-        let mut lane = self.lanes.remove(&stream)?;
+        let mut lane = self.lanes.remove(stream)?;
         self.clock += 1;
         let number = lane.may_be_behind().then_some(self.clock);
         let old =
             mem::replace(&mut lane.marking, number.map_or(Marking::Unwanted, Marking::Placing));
-        self.orphans.push(lane);
-        self.merge_orphans();
+        self.lanes.orphans.push(lane);
+        self.lanes.merge_orphans();
         Some((old, number))
-    }
-
-    /// Leaves one settled orphan for each heap.
-    pub fn merge_orphans(&mut self) {
-        let settled: Vec<_> = self.orphans.extract_if(.., |lane| lane.is_settled()).collect();
-        for mut lane in settled {
-            match self
-                .orphans
-                .iter_mut()
-                .find(|other| other.heap == lane.heap && other.done == u64::MAX)
-            {
-                Some(spare) => lane.into_blocks().for_each(|block| spare.push(block)),
-                None => {
-                    lane.reached(u64::MAX);
-                    self.orphans.push(lane);
-                }
-            }
-        }
     }
 
     /// Takes a live block off the books. `Err` if it is idle.
     pub fn disown(&mut self, address: usize) -> Result<Option<Retired>, ()> {
-        match self.blocks.get(&address) {
-            Some(Block { request: 0, .. }) => Err(()),
-            _ => Ok(self.retire(address)),
+        match self.by_address.get(&address) {
+            Some(&key) if self.blocks[key].request == 0 => Err(()),
+            key => Ok(key.copied().map(|key| self.retire(key))),
         }
     }
 
-    fn retire(&mut self, address: usize) -> Option<Retired> {
-        let Block { heap, size, request } = self.blocks.remove(&address)?;
+    fn retire(&mut self, key: usize) -> Retired {
+        let Block { address, heap, size, request, .. } = self.blocks.remove(key);
+        self.by_address.remove(&address);
         let Heap { home, usage, .. } = &mut self.heaps[heap];
         usage.reserved -= size;
         usage.used -= request;
         usage.idle -= if request == 0 { size } else { 0 };
-        Some(Retired { address, home: *home, size, request, number: 0 })
+        Retired { address, home: *home, size, request, number: 0 }
     }
 
     /// Takes idle blocks off the books, the oldest first, until `heap` has at most `keep` reserved.
@@ -267,14 +248,14 @@ impl<M> Books<M> {
             (!is_pending || may_be_pending).then_some((is_pending, number, bin))
         };
         while self.heaps[heap].usage.reserved > keep {
-            let candidates = self.all_lanes().filter_map(|lane| Some((candidate(lane)?, lane)));
+            let candidates = self.lanes.all().filter_map(|lane| Some((candidate(lane)?, lane)));
             let Some(((is_pending, number, bin), lane)) =
                 candidates.min_by_key(|&(order, _)| order)
             else {
                 return;
             };
             let idle = lane.take_oldest_of(bin);
-            let retired = idle.and_then(|idle| self.retire(idle.address));
+            let retired = idle.map(|idle| self.retire(idle.block));
             let number = if is_pending { number } else { 0 };
             into.extend(retired.map(|block| Retired { number, ..block }));
         }
@@ -285,9 +266,9 @@ impl<M> Books<M> {
         let heaps = &mut self.heaps;
         let is_gone = |heap: usize| heaps[heap].home.place == place;
         self.blocks.retain(|_, block| !is_gone(block.heap));
-        self.lanes.retain(|_, lane| !is_gone(lane.heap));
-        self.orphans.retain(|lane| !is_gone(lane.heap));
-        for lane in self.orphans.iter_mut().filter(|lane| lane.place == place) {
+        self.by_address.retain(|_, key| self.blocks.contains(*key));
+        self.lanes.retain(|lane| !is_gone(lane.heap));
+        for lane in self.lanes.orphans.iter_mut().filter(|lane| lane.place == place) {
             (lane.done, lane.marking) = (self.clock, Marking::Unwanted);
         }
         for heap in heaps.iter_mut().filter(|heap| heap.home.place == place) {
@@ -300,6 +281,13 @@ impl Heap {
     #[inline(always)]
     fn add_use(&mut self, request: usize) {
         self.usage.used += request;
+        if self.usage.used > self.usage.used_peak.min(self.demand) {
+            self.raise_peaks();
+        }
+    }
+
+    #[cold]
+    fn raise_peaks(&mut self) {
         self.usage.used_peak = self.usage.used_peak.max(self.usage.used);
         self.demand = self.demand.max(self.usage.used);
     }

@@ -3,14 +3,15 @@
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 
-use super::sizes::bin_of;
+use super::sizes::{self, bin_of};
 
 /// How many of a bin's blocks are looked at. If none of those fits, a new block goes a bin higher.
 const DEPTH: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Idle {
-    pub address: usize,
+    /// Its key in the books.
+    pub block: usize,
     pub size: usize,
     /// The pool's count of frees, just after this one.
     pub number: u64,
@@ -72,14 +73,17 @@ impl<M> Lane<M> {
         }
     }
 
-    #[inline(always)]
     pub fn push(&mut self, block: Idle) {
-        let bin = bin_of(block.size);
+        self.push_to(bin_of(block.size), block);
+    }
+
+    #[inline(always)]
+    pub fn push_to(&mut self, bin: usize, block: Idle) {
         if bin >= self.bins.len() {
             self.add_bins(bin);
         }
         self.bins[bin].push_back(block);
-        self.latest = self.latest.max(block.number);
+        self.latest = block.number;
         self.count += 1;
     }
 
@@ -90,11 +94,12 @@ impl<M> Lane<M> {
 
     /// For its own stream, whose order makes each block safe.
     #[inline(always)]
-    pub fn take_newest(&mut self, sizes: RangeInclusive<usize>) -> Option<Idle> {
-        let first = self.bins.get_mut(bin_of(*sizes.start()))?;
-        let block = match first.pop_back_if(|block| block.size >= *sizes.start()) {
+    pub fn take_newest(&mut self, request: usize) -> Option<Idle> {
+        let least = sizes::exact(request);
+        let block = match self.bins.get_mut(bin_of(least))?.pop_back_if(|block| block.size >= least)
+        {
             Some(block) => block,
-            None => self.search_newest(sizes)?,
+            None => self.search_newest(sizes::serving(request))?,
         };
         self.count -= 1;
         Some(block)
@@ -102,11 +107,16 @@ impl<M> Lane<M> {
 
     #[inline(never)]
     fn search_newest(&mut self, sizes: RangeInclusive<usize>) -> Option<Idle> {
-        self.bins_of(&sizes).find_map(|bin| {
-            let depth =
-                bin.iter().rev().take(DEPTH).position(|block| sizes.contains(&block.size))?;
-            bin.remove(bin.len() - 1 - depth)
-        })
+        for bin in self.bins_of(&sizes).filter(|bin| !bin.is_empty()) {
+            if let Some(block) = bin.pop_back_if(|block| sizes.contains(&block.size)) {
+                return Some(block);
+            }
+            let mut deeper = (bin.len().saturating_sub(DEPTH)..bin.len() - 1).rev();
+            if let Some(at) = deeper.find(|&at| sizes.contains(&bin[at].size)) {
+                return bin.remove(at);
+            }
+        }
+        None
     }
 
     /// For another stream.

@@ -8,13 +8,17 @@
 
 mod books;
 mod lane;
+mod lanes;
+mod lock;
 mod sizes;
 
 use self::books::{Books, Freed};
-pub use self::books::{Home, Pending, Retired, StreamKey, Usage};
+pub use self::books::{Home, Pending, Retired, Usage};
 use self::lane::Marking;
+pub use self::lanes::StreamKey;
+use self::lock::Lock;
 pub use self::sizes::LARGEST;
-use crate::sync::Monitor;
+use crate::sync::{AtomicU64, Ordering};
 
 /// A point in a stream's work.
 pub trait Marker: Clone {
@@ -60,24 +64,34 @@ pub enum Refusal {
 pub struct Moment(u64);
 
 /// See [the module](self).
-pub struct Pool<M>(Monitor<Books<M>>);
+pub struct Pool<M> {
+    books: Lock<Books<M>>,
+    /// The books' own, as of the last free. It is written under the lock, and read without.
+    clock: AtomicU64,
+}
 
 impl<M> Default for Pool<M> {
     fn default() -> Self {
-        Self(Monitor::new(Books::default()))
+        Self { books: Lock::new(Books::default()), clock: AtomicU64::new(0) }
     }
 }
 
 impl<M: Marker> Pool<M> {
+    /// True only in a signal handler that has interrupted a call of this pool's. It must make none.
+    #[inline(always)]
+    pub fn is_interrupted(&self) -> bool {
+        self.books.is_held_by_this_thread()
+    }
+
     /// Makes a stream known.
     pub fn open(&self, stream: StreamKey, home: Home) {
-        self.0.lock().open(stream, home);
+        self.books.lock().open(stream, home);
     }
 
     /// A block that `stream` itself has freed. A request is from 1 to [`LARGEST`] bytes.
     #[inline(always)]
     pub fn take_own(&self, stream: StreamKey, request: usize) -> Option<usize> {
-        self.0.lock().take_own(stream, request)
+        self.books.lock().take_own(stream, request)
     }
 
     /// A block that another stream is done with. `pending` says what may be in a miss's surplus,
@@ -88,14 +102,14 @@ impl<M: Marker> Pool<M> {
         request: usize,
         pending: Option<Pending>,
     ) -> Result<usize, Miss> {
-        let mut books = self.0.lock();
-        let heap = books.lane(stream).ok_or(Miss::UnknownStream)?.heap;
+        let mut books = self.books.lock();
+        let heap = books.lanes.of(stream).ok_or(Miss::UnknownStream)?.heap;
         if let Some(block) = books.take_safe(heap, request, false) {
             return Ok(block);
         }
         drop(books);
         self.poll_markers();
-        let mut books = self.0.lock();
+        let mut books = self.books.lock();
         books
             .take_safe(heap, request, true)
             .ok_or_else(|| Miss::Short(shortage(&mut books, heap, request, pending)))
@@ -107,13 +121,13 @@ impl<M: Marker> Pool<M> {
             Marking::Placed(marker, number) => Some((marker.clone(), *number)),
             _ => None,
         };
-        let mut markers: Vec<_> = self.0.lock().all_lanes().filter_map(placed).collect();
+        let mut markers: Vec<_> = self.books.lock().lanes.all().filter_map(placed).collect();
         markers.retain(|(marker, _)| marker.has_passed());
         if markers.is_empty() {
             return;
         }
-        let mut books = self.0.lock();
-        for lane in books.all_lanes() {
+        let mut books = self.books.lock();
+        for lane in books.lanes.all() {
             if let Marking::Placed(_, number) = lane.marking
                 && markers.iter().any(|&(_, passed)| passed == number)
             {
@@ -121,12 +135,12 @@ impl<M: Marker> Pool<M> {
                 lane.marking = Marking::Unwanted;
             }
         }
-        books.merge_orphans();
+        books.lanes.merge_orphans();
     }
 
     /// Enters a block of `size` that the vendor has given for `request`. It is live.
     pub fn add(&self, home: Home, address: usize, size: usize, request: usize) {
-        self.0.lock().add(home, address, size, request);
+        self.books.lock().add(home, address, size, request);
     }
 
     /// Frees a block in `stream`'s order. `mark` places a marker there, and is seldom called.
@@ -137,7 +151,10 @@ impl<M: Marker> Pool<M> {
         address: usize,
         mark: impl FnOnce() -> Option<M>,
     ) -> Result<(), Refusal> {
-        let freed = self.0.lock().free(stream, address);
+        let mut books = self.books.lock();
+        let freed = books.free(stream, address);
+        self.clock.store(books.clock, Ordering::Release);
+        drop(books);
         match freed {
             Freed::Kept => {}
             Freed::WantsMarker(number) => self.place_marker(number, mark),
@@ -152,7 +169,7 @@ impl<M: Marker> Pool<M> {
     fn place_marker(&self, number: u64, mark: impl FnOnce() -> Option<M>) {
         let mut marker = mark();
         let is_it = |lane: &&mut lane::Lane<M>| matches!(lane.marking, Marking::Placing(own) if own == number);
-        if let Some(lane) = self.0.lock().all_lanes().find(is_it) {
+        if let Some(lane) = self.books.lock().lanes.all().find(is_it) {
             lane.marking =
                 marker.take().map_or(Marking::Unwanted, |new| Marking::Placed(new, number));
         }
@@ -161,7 +178,7 @@ impl<M: Marker> Pool<M> {
 
     /// For a stream that is about to be destroyed, whose handle may then be another's.
     pub fn close(&self, stream: StreamKey, mark: impl FnOnce() -> Option<M>) {
-        let Some((old, number)) = self.0.lock().close(stream) else { return };
+        let Some((old, number)) = self.books.lock().close(stream) else { return };
         if let Marking::Placed(old, _) = old {
             old.discard();
         }
@@ -172,31 +189,31 @@ impl<M: Marker> Pool<M> {
 
     /// To be taken before a wait begins.
     pub fn now(&self) -> Moment {
-        Moment(self.0.lock().clock)
+        Moment(self.clock.load(Ordering::Acquire))
     }
 
     /// A wait for `stream` has ended.
     pub fn stream_finished(&self, stream: StreamKey, Moment(began): Moment) {
-        if let Some(lane) = self.0.lock().lane(stream) {
+        if let Some(lane) = self.books.lock().lanes.of(stream) {
             lane.reached(began);
         }
     }
 
     /// A wait for all streams of `place` has ended.
     pub fn place_finished(&self, place: usize, Moment(began): Moment) {
-        let mut books = self.0.lock();
-        books.all_lanes().filter(|lane| lane.place == place).for_each(|lane| lane.reached(began));
-        books.merge_orphans();
+        let mut books = self.books.lock();
+        books.lanes.all().filter(|lane| lane.place == place).for_each(|lane| lane.reached(began));
+        books.lanes.merge_orphans();
     }
 
     /// Gives up a live block, which the vendor is about to free.
     pub fn disown(&self, address: usize) -> Result<Retired, Refusal> {
-        self.0.lock().disown(address).map_err(|()| Refusal::FreedTwice)?.ok_or(Refusal::NotOurs)
+        self.books.lock().disown(address).map_err(|()| Refusal::FreedTwice)?.ok_or(Refusal::NotOurs)
     }
 
     /// Takes back a block that the vendor has failed to free.
     pub fn restore(&self, block: Retired) {
-        self.0.lock().restore(block);
+        self.books.lock().restore(block);
     }
 
     /// Gives up idle blocks, until each `chosen` home has at most `keep` bytes. What was in use
@@ -224,7 +241,7 @@ impl<M: Marker> Pool<M> {
         pending: Pending,
         keep: impl Fn(&mut books::Heap) -> usize,
     ) -> Vec<Retired> {
-        let (mut books, mut retired) = (self.0.lock(), Vec::new());
+        let (mut books, mut retired) = (self.books.lock(), Vec::new());
         for heap in 0..books.heaps.len() {
             if chosen(books.heaps[heap].home) {
                 let keep = keep(&mut books.heaps[heap]);
@@ -236,17 +253,17 @@ impl<M: Marker> Pool<M> {
 
     /// For a device that has been reset, or a context that has ended.
     pub fn forget(&self, place: usize) {
-        self.0.lock().forget(place);
+        self.books.lock().forget(place);
     }
 
     /// Each home's figures.
     pub fn usage(&self) -> Vec<(Home, Usage)> {
-        self.0.lock().heaps.iter().map(|heap| (heap.home, heap.usage)).collect()
+        self.books.lock().heaps.iter().map(|heap| (heap.home, heap.usage)).collect()
     }
 
     /// Lets `reset` lower the peaks of the homes that stand in for `pool`.
     pub fn reset_peaks(&self, pool: usize, reset: impl Fn(&mut Usage)) {
-        let mut books = self.0.lock();
+        let mut books = self.books.lock();
         books
             .heaps
             .iter_mut()
@@ -262,12 +279,10 @@ fn shortage<M>(
     pending: Option<Pending>,
 ) -> Shortage {
     let (least, serving) = (sizes::exact(request), sizes::serving(request));
-    // A large block is rounded up only once sizes are seen to drift. Weights that fill a GPU are not.
     let somewhat_smaller = least / 4 * 3..=least;
     let is_drifting =
         |lane: &mut lane::Lane<M>| lane.heap == heap && lane.has_near(&somewhat_smaller);
-    let is_generous = sizes::is_small(request) || books.all_lanes().any(is_drifting);
-    let preferred = if is_generous { sizes::generous(request) } else { least };
+    let preferred = sizes::preferred(request, books.lanes.all().any(is_drifting));
 
     let books::Heap { home, usage, demand } = books.heaps[heap];
     let keep = sizes::bound(demand.max(usage.used + request)).saturating_sub(preferred);
@@ -276,7 +291,7 @@ fn shortage<M>(
         books.shrink(heap, keep, pending, &mut surplus);
     }
     let is_past_bound = books.heaps[heap].usage.reserved > keep;
-    for lane in books.all_lanes().filter(|lane| lane.heap == heap) {
+    for lane in books.lanes.all().filter(|lane| lane.heap == heap) {
         if is_past_bound || lane.has_near(&serving) {
             lane.want_marker();
         }

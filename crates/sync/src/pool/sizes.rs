@@ -15,18 +15,19 @@ pub const LARGEST: usize = 1 << 46;
 /// The least that a block for `request` can be.
 #[inline(always)]
 pub fn exact(request: usize) -> usize {
-    request.next_multiple_of(STEP)
+    (request + (STEP - 1)) & !(STEP - 1)
 }
 
-/// The start of the next bin, unless it is at one. Such a block also serves slightly larger requests.
-pub fn generous(request: usize) -> usize {
-    let size = exact(request);
+/// The size of a new block. One at the start of a bin also serves somewhat larger requests, but
+/// wastes up to an eighth. So a large one, such as weights that fill a GPU, is rounded up only if
+/// sizes are seen to drift.
+pub fn preferred(request: usize, is_drifting: bool) -> usize {
+    let size = match exact(request) {
+        size if is_drifting && size <= 8 * MIB => exact(size + size / 4),
+        size if is_drifting || size <= 2 * MIB => size,
+        size => return size,
+    };
     size.next_multiple_of(1 << (size.ilog2() - BIN_BITS))
-}
-
-/// Whether rounding up wastes too little to think about.
-pub fn is_small(request: usize) -> bool {
-    request <= 2 * MIB
 }
 
 /// The sizes of the blocks that may serve `request`.
@@ -45,9 +46,11 @@ pub fn serving(request: usize) -> RangeInclusive<usize> {
 
 #[inline(always)]
 pub fn bin_of(size: usize) -> usize {
-    let doublings = (size | STEP).ilog2();
-    let within = (size >> (doublings - BIN_BITS)) & ((1 << BIN_BITS) - 1);
-    ((doublings - STEP.ilog2()) << BIN_BITS) as usize + within
+    let size = size.max(STEP);
+    let doublings = size.ilog2();
+    // The leading bit counts as one doubling more.
+    let leading = size >> (doublings - BIN_BITS);
+    leading + ((doublings as usize) << BIN_BITS) - ((STEP.ilog2() as usize + 1) << BIN_BITS)
 }
 
 /// The most to keep from the vendor, for a program that has had `peak` bytes live.

@@ -10,8 +10,8 @@ use gpushim_sync::pool::{self, Home, Pending, Pool, StreamKey};
 use super::{explore, spawn};
 
 const HOME: Home = Home { place: 0, device: 0, pool: 0 };
-const FREEING: StreamKey = [1, 0];
-const TAKING: StreamKey = [2, 0];
+const FREEING: StreamKey = (1, 0);
+const TAKING: StreamKey = (2, 0);
 const SIZE: usize = 4096;
 /// A block's address is the count of its stream's work that must have finished before its reuse.
 const FIRST: usize = 1;
