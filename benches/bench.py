@@ -22,7 +22,11 @@ def parser() -> argparse.ArgumentParser:
     add("--column", action="append", metavar="NAME", help="only this one; may be repeated")
     extent = parser.add_mutually_exclusive_group().add_argument
     extent("--guard", action="store_true", help="only check the limits; nothing is timed")
-    extent("--slow", action="store_true", help="also count PyTorch's rows: minutes for each cell")
+    extent(
+        "--slow",
+        action="store_true",
+        help="also count PyTorch's rows, at minutes for each cell, and all of the pool's",
+    )
     return parser
 
 

@@ -12,7 +12,7 @@ from harness.process import Setup, run
 def instructions(
     command: Sequence[object], setup: Setup, *, inside: Sequence[str] = (), own: bool = True
 ) -> int:
-    """All that the process runs, or what its first thread runs `inside` one function, less the rest.
+    """All that the process runs, or its first thread `inside` one function, less the rest.
 
     For that the program must start the instrumentation itself, so its set-up runs far faster.
     Without `own`, only its libraries count.

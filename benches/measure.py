@@ -47,7 +47,7 @@ class Row:
     # Given the release build, and an empty folder of its own.
     measure: Callable[[Shim, Path], Cost]
     limit: int | Percent | Share | None = None  # on what is added
-    slow: bool = False  # it takes minutes, so only `--slow` runs it
+    slow: bool = False  # it takes long, so only `--slow` runs it
 
     def allowance(self, cost: Cost) -> int | None:
         if isinstance(self.limit, Percent):

@@ -14,7 +14,7 @@ from harness.process import preload, run, variables
 PROGRAMS = TESTS / "programs/gpu_check"
 SIZE = 7
 FAILED, UNDECIDED = 1, 3
-QUESTIONS = ["look-ups", "stateless", "capture", "fork", "masks"]
+QUESTIONS = ["look-ups", "stateless", "pool", "memory-limit", "capture", "fork", "masks"]
 TORCH_WORKLOADS = ["training", "graphs", "streams", "data-loader"]
 
 
@@ -85,7 +85,10 @@ def test_a_library_that_does_nothing_cures_nothing(check, idle, machine):
 @pytest.mark.full
 def test_a_library_that_does_nothing_fails_the_questions(check, idle, machine):
     status, rows, _ = check(idle, QUESTIONS, machine)
-    assert (status, having("FAIL", rows)) == (FAILED, ["look-ups", "stateless", "fork", "masks"])
+    assert (status, having("FAIL", rows)) == (
+        FAILED,
+        [name for name in QUESTIONS if name != "capture"],
+    )
 
 
 def test_a_library_that_does_nothing_fails_each_workload(check, idle, machine):
@@ -100,7 +103,7 @@ def test_a_file_that_does_not_load_fails(check, machine):
 
 
 HARMS = {
-    "corrupt": "FAIL defaults, watched, stateless: the results differ",
+    "corrupt": "FAIL defaults, watched, stateless, pool: the results differ",
     "talk": "FAIL defaults: gpushim: hello",
     "crash": "FAIL defaults: was killed by signal 6 (Aborted)",
     "crash at exit": "FAIL defaults: was killed by signal 6 (Aborted), as the process ended",
@@ -203,6 +206,8 @@ def test_the_file_has_the_evidence_and_no_stray_variable(check, library, machine
 
 def test_it_runs_on_the_real_hip(check, library, tmp_path):
     hip = amd.machine(tmp_path, [amd.MI210]) + variables(LD_LIBRARY_PATH=rocm.libraries("6.3.3"))
-    status, rows, _ = check(library, ["dlopen", "stateless", "fork"], hip)
-    assert (status, having("pass", rows)) == (0, ["stateless", "dlopen"]), rows
+    status, rows, _ = check(library, ["dlopen", "stateless", "pool", "memory-limit", "fork"], hip)
+    assert (status, having("pass", rows)) == (0, ["stateless", "pool", "memory-limit", "dlopen"]), (
+        rows
+    )
     assert rows["fork"] == "skip it is for CUDA"

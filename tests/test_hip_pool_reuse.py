@@ -3,12 +3,18 @@
 import pytest
 
 from harness import allocators
+from harness import shim as builds
 from harness.allocators import HIP
 from harness.process import run
 from harness.shim import said
 
 FIX = "hip-pool-reuse"
 FOLLOW_EVENTS = ("hip-6.3.3", "hip-6.4.3", "hip-7.2.4")
+
+
+@pytest.fixture
+def shim():
+    return builds.build("shipped")
 
 
 @pytest.fixture(params=HIP)
@@ -49,7 +55,8 @@ def test_an_event_does_not_cover_a_later_free(shim, scenario, target):
 @pytest.mark.parametrize("target", FOLLOW_EVENTS)
 @pytest.mark.parametrize("name", ["attribute", "behind_a_newer_event"])
 def test_a_program_that_relies_on_events_still_works(shim, scenario, name):
-    assert scenario(name, shim.on()).lines == scenario(name).lines
+    alone = scenario(name).lines
+    assert scenario(name, shim.on()).lines == alone != ["early"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""GPUSHIM_MEMORY_LIMIT: the program finds a smaller GPU, however it allocates and however it asks."""
+"""GPUSHIM_MEMORY_LIMIT: the program finds a smaller GPU, however it allocates or asks."""
 
 import re
 import sys
@@ -13,6 +13,11 @@ from harness.shim import said
 
 NOT_REFUSED = 3
 WHOLE, LIMITED = "4096 MiB", "1024 MiB"
+
+
+@pytest.fixture
+def shim():
+    return builds.build("shipped")
 
 
 @pytest.fixture(params=[*HIP, *CUDA])
@@ -30,7 +35,7 @@ def scenario(target, tmp_path):
 def test_each_kind_of_allocation_is_counted_once(shim, scenario, target):
     assert scenario("sizes").ok().lines == [WHOLE, WHOLE]
     assert [scenario(name).status for name in ("plain", "pooled")] == [NOT_REFUSED] * 2
-    on_cuda = "pitched idle_pool virtual_memory own_context narrow_total" * (target in CUDA)
+    on_cuda = "many pitched idle_pool virtual_memory own_context narrow_total" * (target in CUDA)
     result = scenario(f"sizes plain host {on_cuda} pooled threads", shim.on(memory_limit="1GiB"))
     assert (result.ok().lines, result.stderr) == ([LIMITED, LIMITED], "")
 
@@ -98,12 +103,13 @@ print(take(900).numel() >> 20)
 
 
 @pytest.mark.parametrize(
-    ("back_end", "allocator"), [("native", "auto"), ("cudaMallocAsync", "auto"), ("cudaMallocAsync", "pool")]
+    ("back_end", "allocator"),
+    [("native", "auto"), ("cudaMallocAsync", "auto"), ("cudaMallocAsync", "pool")],
 )
-def test_pytorch_sees_the_smaller_gpu_fails_past_it_and_recovers(back_end, allocator):
+def test_pytorch_sees_the_smaller_gpu_fails_past_it_and_recovers(shim, back_end, allocator):
     result = run(
         [sys.executable, "-c", TORCH],
-        builds.build("shipped").on(memory_limit="1GiB", allocator=allocator),
+        shim.on(memory_limit="1GiB", allocator=allocator),
         torch.on_simulator("2.11.0"),
         cuda.machine(),
         variables(PYTORCH_CUDA_ALLOC_CONF=f"backend:{back_end}"),
@@ -111,9 +117,11 @@ def test_pytorch_sees_the_smaller_gpu_fails_past_it_and_recovers(back_end, alloc
     assert result.lines == ["1024 1024", "424", "refused", "900"]
 
 
-def test_llama_cpp_sees_the_smaller_gpu_and_runs_on_it(tmp_path):
-    setup = amd.machine(tmp_path / "machine", [amd.RX7900]) + variables(SIM_HSA_SKIP_OTHER_KERNELS=1)
-    limited = [builds.build("shipped").command, "run", "--memory-limit", "2g", "--"]
+def test_llama_cpp_sees_the_smaller_gpu_and_runs_on_it(shim, tmp_path):
+    setup = amd.machine(tmp_path / "machine", [amd.RX7900]) + variables(
+        SIM_HSA_SKIP_OTHER_KERNELS=1
+    )
+    limited = [shim.command, "run", "--memory-limit", "2g", "--"]
 
     def sizes(*wrapper):
         listing = run([*llama.command("llama-bench", *wrapper), "--list-devices"], setup).ok()

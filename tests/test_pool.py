@@ -19,7 +19,7 @@ SOME = ["hip-5.7.1", "hip-6.3.3", "hip-7.2.4", "cuda-13", "cuda-12-static"]
 
 @pytest.fixture
 def shim():
-    """The model test has both builds."""
+    """The model with failures has both builds."""
     return builds.build("shipped")
 
 

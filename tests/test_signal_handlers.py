@@ -14,6 +14,7 @@ from harness.shim import said
 MODES = {
     "default": {},
     "stateless": {"allocator": "stateless"},
+    "pool": {"allocator": "pool"},
     "report": {"report_dir": "reports"},
     "watchdog": {"hang_after": "1m"},
     "everything": {"report_dir": "reports", "hang_after": "1m", "log": "trace", "log_file": "log"},

@@ -55,14 +55,17 @@ def peak(scenario: str, shim: Shim, folder: Path) -> Cost:
 
 A_SIXTH = Share(1 / 6)
 
+# Valgrind takes ten seconds to start HIP, so only the first row is counted every time.
+slow = partial(Row, slow=True)
+
 ROWS = [
     Row("pool pair, 10 live", partial(on_pool, "idle"), Share(0, 400)),
-    Row("pool pair, 10,000 live", partial(on_pool, "live"), Share(0, 400)),
-    Row("pool pair, null stream", partial(on_pool, "null"), A_SIXTH),
-    Row("pool pair, a wait every 8", partial(on_pool, "sync"), A_SIXTH),
-    *(Row(f"pool pair, {mix}", partial(on_pool, mix), A_SIXTH) for mix in PAIRS),
+    slow("pool pair, 10,000 live", partial(on_pool, "live"), Share(0, 400)),
+    slow("pool pair, null stream", partial(on_pool, "null"), A_SIXTH),
+    slow("pool pair, a wait every 8", partial(on_pool, "sync"), A_SIXTH),
+    *(slow(f"pool pair, {mix}", partial(on_pool, mix), A_SIXTH) for mix in PAIRS),
     *(Row(f"pool peak in MiB, {mix}", partial(peak, mix), Share(1.5, 64)) for mix in PAIRS),
-    Row("hip-pool-reuse, a pair on one stream", partial(reuse_fix, "idle"), Percent(5)),
-    Row("hip-pool-reuse, a pair on the null stream", partial(reuse_fix, "null"), Percent(5)),
-    Row("hipMalloc and free, memory limit", limited, 300),
+    slow("hip-pool-reuse, a pair on one stream", partial(reuse_fix, "idle"), Percent(5)),
+    slow("hip-pool-reuse, a pair on the null stream", partial(reuse_fix, "null"), Percent(5)),
+    slow("hipMalloc and free, memory limit", limited, 300),
 ]

@@ -42,7 +42,10 @@ MODULES = (
         "include/cuda.h",
         "CUmemAllocationProp",
         "CUmemAllocationHandleType CUmemAllocationType CUmemLocationType",
-        ("--no-recursive-allowlist", "--allowlist-item=CUmem(Location|AllocationProp)(_st|_v1|_st__.*)?"),
+        (
+            "--no-recursive-allowlist",
+            "--allowlist-item=CUmem(Location|AllocationProp)(_st|_v1|_st__.*)?",
+        ),
     ),
     Module(
         "glibc",

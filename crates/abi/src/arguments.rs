@@ -182,7 +182,9 @@ arguments! {
         ptr: *mut usize, size: usize, stream: Stream
     }
     /// One from a pool that the program names.
-    NamedPoolAllocation of AllocateAsync { ptr: *mut usize, size: usize, pool: usize }
+    NamedPoolAllocation of AllocateAsync {
+        ptr: *mut usize, size: usize, pool: usize, stream: Stream
+    }
     /// Any free of a block.
     Free of Free | FreeAsync { ptr: usize }
     /// A stream-ordered one.

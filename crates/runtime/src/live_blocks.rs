@@ -107,7 +107,9 @@ pub fn free(call: &Call, next: Next) -> usize {
 #[inline(always)]
 fn hold(address: usize, block @ [device, size]: [usize; 2]) {
     // If we still have this address, it was freed without our seeing it, as by a device reset.
-    BLOCKS.insert(address, block).map(release);
+    if let Some(stale) = BLOCKS.insert(address, block) {
+        release(stale);
+    }
     let Totals { live_bytes, peak_bytes, .. } = &TOTALS[device];
     let live = live_bytes.fetch_add(size as u64, Relaxed).wrapping_add(size as u64);
     if live > peak_bytes.load(Relaxed) {

@@ -24,6 +24,8 @@ FAILED, UNDECIDED = 1, 3
 CHECKS: dict[str, Callable[[Runner], tuple[Verdict, str]]] = {
     "look-ups": questions.look_ups,
     "stateless": questions.stateless,
+    "pool": questions.pool,
+    "memory-limit": questions.memory_limit,
     "capture": questions.capture,
     "fork": questions.fork,
     "masks": questions.masks,

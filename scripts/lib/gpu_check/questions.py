@@ -43,6 +43,32 @@ def stateless(runner: Runner) -> tuple[Verdict, str]:
     return Verdict.PASS, "the block comes from the pool alone, and not with gpushim"
 
 
+def pool(runner: Runner) -> tuple[Verdict, str]:
+    """Does gpushim's pool give the right data and the vendor's figures, and how fast?"""
+    alone, ours = (_ask(runner, "memory.pool", mode) for mode in (Mode.ALONE, Mode.POOL))
+    faults = [f"{ours['wrong']} blocks were handed out early"] * bool(ours["wrong"])
+    # Only our pool rounds 1,000 bytes up so.
+    if (ours["used"], ours["reserved"]) != (1000, 1024):
+        faults.append(f"for 1000 bytes it has {ours['used']} used and {ours['reserved']} reserved")
+    times = f"a pair takes {ours['seconds'] * 1e6:.1f} us, and {alone['seconds'] * 1e6:.1f} alone"
+    return _verdict(faults, f"no wrong block, and {alone['wrong']} alone; {times}")
+
+
+def memory_limit(runner: Runner) -> tuple[Verdict, str]:
+    """Does the real runtime reach the memory, and the GPU's size, only through what is counted?"""
+    limit, out_of_memory = 256, 2
+    alone = _ask(runner, "memory.size", Mode.ALONE)
+    if any(alone["statuses"]):
+        return Verdict.UNDECIDED, "the GPU has too little free memory"
+    ours = _ask(runner, "memory.size", Mode.DEFAULTS, GPUSHIM_MEMORY_LIMIT=f"{limit}MiB")
+    faults = []
+    if ours["totals"] != [limit, limit] or ours["free"] > limit:
+        faults.append(f"the totals are {ours['totals']} MiB, with {ours['free']} free")
+    if ours["statuses"] != [0, out_of_memory] * 2:
+        faults.append(f"the allocations gave {ours['statuses']}")
+    return _verdict(faults, f"the GPU has {limit} MiB, and {alone['totals'][0]} alone")
+
+
 def capture(runner: Runner) -> tuple[Verdict, str]:
     """Does a cudaFree in relaxed mode leave another thread's capture valid?"""
     alone, ours = (_ask(runner, "driver.captures", mode) for mode in (Mode.ALONE, Mode.STATELESS))

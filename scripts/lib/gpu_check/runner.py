@@ -29,6 +29,7 @@ class Mode(str, Enum):
     # Calls are counted only for a report. That takes them down another path, so it is its own run.
     WATCHED = "watched"
     STATELESS = "stateless"
+    POOL = "pool"
 
 
 class OutOfTime(Exception):
@@ -111,8 +112,8 @@ class Runner:
             prepend("LD_PRELOAD", self.library)
         if mode is Mode.WATCHED:
             environ["GPUSHIM_REPORT_DIR"] = str(self.scratch / "reports")
-        if mode is Mode.STATELESS:
-            environ["GPUSHIM_ALLOCATOR"] = "stateless"
+        if mode in (Mode.STATELESS, Mode.POOL):
+            environ["GPUSHIM_ALLOCATOR"] = mode.value
         return {**environ, **variables}
 
     def _run(self, command: list[str], environ: dict[str, str]) -> tuple[list[str], str | None]:

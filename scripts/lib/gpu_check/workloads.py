@@ -29,7 +29,7 @@ class Group:
     workloads: tuple[Workload, ...]
     variant: str = ""
     # Those with gpushim.
-    modes: tuple[Mode, ...] = (Mode.DEFAULTS, Mode.WATCHED, Mode.STATELESS)
+    modes: tuple[Mode, ...] = (Mode.DEFAULTS, Mode.WATCHED, Mode.STATELESS, Mode.POOL)
     variables: Mapping[str, str] = field(default_factory=dict)
     launcher: tuple[str, ...] = ()
 
@@ -63,7 +63,7 @@ GROUPS = (
     Group(_CT2),
     # Or `stateless` replaces its allocator, and no static runtime asks for a pool.
     Group(_CT2, "async", variables={"CT2_CUDA_ALLOCATOR": "cuda_malloc_async"}),
-    # This back end makes no stream-ordered allocation, so `stateless` has nothing to change.
+    # This back end makes no stream-ordered allocation, so our allocators have nothing to change.
     Group(
         (*_TORCH, _COMPILE),
         modes=(Mode.DEFAULTS, Mode.WATCHED),

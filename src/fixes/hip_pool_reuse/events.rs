@@ -14,7 +14,6 @@ use gpushim_abi::constants::{SUCCESS, hipMemPoolReuseFollowEventDependencies as 
 use gpushim_abi::types::Opaque;
 use gpushim_abi::{Function, Role, signatures as api};
 use gpushim_host::fork::Shared;
-use gpushim_plan::rules::hip_pool_reuse::follows_events;
 use gpushim_runtimes::{Call, Handler, Next, Runtime, ask};
 
 /// What the program would read, for each pool that we have changed.
@@ -24,9 +23,8 @@ static PREPARED: AtomicUsize = AtomicUsize::new(0);
 
 const ON: c_int = 1;
 
-pub fn handler(runtime: &Runtime, function: Function) -> Option<Handler> {
+pub fn handler(function: Function) -> Option<Handler> {
     match function.role() {
-        _ if !follows_events(runtime.release) => None,
         Role::CreatePool => Some(create),
         Role::ReadPool => Some(read),
         Role::TunePool => Some(tune),
@@ -38,7 +36,7 @@ pub fn handler(runtime: &Runtime, function: Function) -> Option<Handler> {
 #[inline(always)]
 pub fn stop_following_once(runtime: &'static Runtime, may_act: impl FnOnce() -> bool) {
     if PREPARED.load(Acquire) != ptr::from_ref(runtime).addr() {
-        if may_act() && follows_events(runtime.release) {
+        if may_act() {
             stop_following_in_default_pools(runtime);
         }
         PREPARED.store(ptr::from_ref(runtime).addr(), Release);

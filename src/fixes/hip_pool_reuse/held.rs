@@ -41,8 +41,8 @@ impl Held {
 static HELD: Shared<VecDeque<Held>> = Shared::new(VecDeque::new());
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// To be held while a block is in neither table, so that the end of a stream cannot miss it. No
-/// allocation or wait of HIP's is made under it.
+/// To be held while a block is in neither table, or another call's stream is used, so that the end
+/// of a stream can miss neither.
 pub fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)

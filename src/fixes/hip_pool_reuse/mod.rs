@@ -5,6 +5,7 @@
 //!   block out before its marker has passed, we set it aside and ask for another.
 //! - It takes a wait for an event to cover frees that came after the event: see [`events`].
 
+mod borrowing;
 mod events;
 mod frees;
 mod held;
@@ -18,6 +19,7 @@ use gpushim_abi::types::Stream;
 use gpushim_abi::{Function, Role};
 use gpushim_host::log::Level;
 use gpushim_host::{contain, settings};
+use gpushim_plan::rules::hip_pool_reuse::follows_events;
 use gpushim_plan::{Fix, FixState};
 use gpushim_runtimes::{AddressMap, Call, Handler, Layer, Memory, Next, Runtime, Stage};
 
@@ -51,7 +53,7 @@ impl Cure for HipPoolReuse {
             Role::TrimPool => trim,
             _ if DestroyStream::taken_by(function) => destroy_stream,
             _ if function == Function::hipDeviceReset => reset,
-            _ if state(runtime) == FixState::Applied => events::handler(runtime, function)?,
+            _ if stops_events(runtime) => events::handler(function)?,
             _ => return None,
         };
         let is_dormant = WOKEN.contains(&function.role()) && !HAS_ACTED.load(SeqCst);
@@ -67,6 +69,10 @@ fn state(runtime: &Runtime) -> FixState {
     settings().decide(FIX, runtime.release, true)
 }
 
+fn stops_events(runtime: &Runtime) -> bool {
+    follows_events(runtime.release) && state(runtime) == FixState::Applied
+}
+
 /// The stream of `call`, unless it is being captured or HIP will refuse it.
 #[inline(always)]
 fn stream_of(call: &Call) -> Option<(&'static Memory, Stream, StreamId)> {
@@ -75,16 +81,21 @@ fn stream_of(call: &Call) -> Option<(&'static Memory, Stream, StreamId)> {
 }
 
 extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
-    let Some((memory, stream, id)) = stream_of(call) else { return next.call(call) };
+    let Some((memory, stream, mut id)) = stream_of(call) else { return next.call(call) };
     let runtime = call.route().runtime;
-    events::stop_following_once(runtime, || state(runtime) == FixState::Applied);
-    let result = match held::any() {
+    events::stop_following_once(runtime, || stops_events(runtime));
+    let mut result = match held::any() {
         false => match next.call(call) {
             result if frees::any() => settle(call, next, memory, (stream, id), result),
             result => result,
         },
         true => allocate_beside_held(call, next, memory, (stream, id)),
     };
+    if Call::status(result) == OUT_OF_MEMORY && stops_events(runtime) {
+        let lender;
+        (result, lender) = borrowing::borrow(call, next, memory, stream);
+        id = lender.unwrap_or(id);
+    }
     if let Some(block) = block_of(call, result) {
         ALLOCATED_ON.insert(block, id.0.into());
     }
@@ -185,6 +196,7 @@ extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
     let Some((_, stream, id)) = stream_of(call) else { return next.call(call) };
     // Beforehand, as another thread may be given the block as soon as HIP has it.
     let Some(allocated_on) = ALLOCATED_ON.remove(ptr) else { return next.call(call) };
+    borrowing::note_free(stream);
     if StreamId(allocated_on.into()) != id {
         frees::note(call.route().runtime, ptr, (stream, id));
     }
@@ -238,15 +250,21 @@ extern "C-unwind" fn trim(call: &Call, next: Next) -> usize {
 /// HIP waits for a stream as it destroys it.
 extern "C-unwind" fn destroy_stream(call: &Call, next: Next) -> usize {
     let DestroyStream { stream } = call.arguments();
-    if stream.is_default() || !(frees::any() || held::any()) {
+    if stream.is_default() {
         return next.call(call);
     }
     let id = StreamId::of_created(stream);
-    end_streams(call, next, |stream, _| stream == id)
+    end_streams(call, next, |other| other == stream, |other, _| other == id)
 }
 
-/// Makes a call that waits for the streams that it `ends`, and destroys them.
-fn end_streams(call: &Call, next: Next, ends: impl Fn(StreamId, c_int) -> bool) -> usize {
+/// Makes a call that waits for the streams that it `ends`, and destroys them. `may_end` tells the
+/// same by a handle alone.
+fn end_streams(
+    call: &Call,
+    next: Next,
+    may_end: impl Fn(Stream) -> bool,
+    ends: impl Fn(StreamId, c_int) -> bool,
+) -> usize {
     let mut markers = Vec::new();
     let mut end = |free: &mut PendingFree| {
         if ends(free.on, free.device) {
@@ -255,6 +273,7 @@ fn end_streams(call: &Call, next: Next, ends: impl Fn(StreamId, c_int) -> bool) 
         }
     };
     let turn = held::turn();
+    borrowing::forget(may_end);
     frees::each(&mut end);
     held::each(|held| {
         end(&mut held.free);
@@ -275,7 +294,7 @@ extern "C-unwind" fn reset(call: &Call, next: Next) -> usize {
     let Some(Ok(device)) = memory.map(|memory| memory.places.current_device()) else {
         return next.call(call);
     };
-    let result = end_streams(call, next, |_, own| own == device);
+    let result = end_streams(call, next, |_| true, |_, own| own == device);
     held::forget_device(device);
     events::pools_are_new();
     result

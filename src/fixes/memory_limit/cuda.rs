@@ -127,7 +127,9 @@ extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
         size += padding;
     }
     let Place(context) = memory.places.current().unwrap_or(Place(0));
-    BLOCKS.insert(call.allocated(), [gpu.number, size, context]).map(refund);
+    if let Some(stale) = BLOCKS.insert(call.allocated(), [gpu.number, size, context]) {
+        refund(stale);
+    }
     result
 }
 
@@ -268,14 +270,19 @@ extern "C-unwind" fn total_memory(call: &Call, next: Next) -> usize {
     let result = next.call(call);
     let limited =
         |device| Gpu::numbered(call, device).map(|gpu| move |bytes| gpu.budget.total(bytes));
-    if Call::status(result) == SUCCESS {
-        if let Some(TotalMemory { bytes, device }) = call.arguments_if() {
-            // SAFETY: the driver has just stored it.
-            limited(device).map(|to| unsafe { lower(bytes, to) });
-        } else if let Some(NarrowTotalMemory { bytes32, device }) = call.arguments_if() {
-            // SAFETY: as above.
-            limited(device).map(|to| unsafe { lower(bytes32, to) });
-        }
+    if Call::status(result) != SUCCESS {
+        return result;
+    }
+    if let Some(TotalMemory { bytes, device }) = call.arguments_if()
+        && let Some(to) = limited(device)
+    {
+        // SAFETY: the driver has just stored it.
+        unsafe { lower(bytes, to) };
+    } else if let Some(NarrowTotalMemory { bytes32, device }) = call.arguments_if()
+        && let Some(to) = limited(device)
+    {
+        // SAFETY: as above.
+        unsafe { lower(bytes32, to) };
     }
     result
 }

@@ -106,8 +106,8 @@ impl Pools {
         let idle = self.with_handles(|handles| {
             let query = self.driver.function(api::cuMemPoolGetAttribute)?;
             let sum = |attribute| -> Option<usize> {
-                // SAFETY: each is a pool, and both attributes are 64 bits wide.
                 let of = |&pool| {
+                    // SAFETY: each is a pool, and both attributes are 64 bits wide.
                     ask(|bytes: *mut usize| unsafe {
                         query(pool as Opaque, attribute, bytes.cast())
                     })

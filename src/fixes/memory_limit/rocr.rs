@@ -231,8 +231,8 @@ unsafe extern "C" fn create(
 ) -> Status {
     // SAFETY: see above.
     let create = || unsafe { (rocr().create)(pool, size, kind, flags, handle) };
-    // SAFETY: see above.
     within_budget((pool, size), create, |gpu| {
+        // SAFETY: see above.
         MAPPINGS.created(unsafe { *handle }, &BUDGETS[gpu], size)
     })
 }

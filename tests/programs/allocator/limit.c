@@ -188,6 +188,15 @@ static void own_context(void) {
     CHECK(Free(kept));
 }
 
+// Enough for the table of blocks to grow twice.
+static void many(void) {
+    static void *blocks[20480];
+    for (int i = 0; i < 20480; i++) CHECK(Malloc(&blocks[i], MIB / 32));
+    EXPECT(free_on(0) == (1024 - 640) * MIB);
+    for (int i = 0; i < 20480; i++) CHECK(Free(blocks[i]));
+    EXPECT(free_on(0) == 1024 * MIB);
+}
+
 static void narrow_total(void) {
 #undef cuDeviceTotalMem
     CUresult cuDeviceTotalMem(unsigned *, CUdevice);
@@ -208,6 +217,7 @@ int main(int count, char **names) {
         SCENARIO(host);
         SCENARIO(threads);
 #ifndef __HIP_PLATFORM_AMD__
+        SCENARIO(many);
         SCENARIO(pitched);
         SCENARIO(idle_pool);
         SCENARIO(virtual_memory);

@@ -109,9 +109,7 @@ static void behind_a_newer_event(void) {
     hold(a, &gate, block);
     CHECK(FreeAsync(block, a));
     CHECK(StreamWaitEvent(b, record(a), 0));
-    open_gate_soon();
-    CHECK(MemsetAsync(allocate(2500 * MIB, b), 1, 1, b));
-    CHECK(DeviceSynchronize());
+    expect_own_block(2500 * MIB, b, block);
 }
 
 // Alone, the program never has more than one block of 1500 MiB.

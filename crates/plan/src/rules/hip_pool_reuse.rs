@@ -32,9 +32,11 @@ pub(super) const ABOUT: About = About {
              waits for a stream or the device. If no other block fits, the allocating stream gets \
              that one, and waits for the freeing stream. Any other allocation that is short of \
              memory waits for such blocks, and fails after two seconds in which none comes back. \
-             A block that HIP would have passed on by an event waits likewise, through \
-             `hip-pool-retry`.",
-    upstream: "No fix is known.",
+             None comes back while a graph is being captured. Where HIP would have passed a block \
+             on by an event and no other fits, the stream gets it after up to two seconds, and \
+             waits for all that the freeing stream has queued by then. That cannot be done for a \
+             block freed on a per-thread stream.",
+    upstream: "No fix is known. The linked report may be of this fault.",
     links: &["https://github.com/ROCm/rocm-systems/issues/10943"],
     evidence: &[Evidence::ON_EVERY_HIP],
 };

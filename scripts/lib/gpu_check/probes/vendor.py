@@ -11,7 +11,7 @@ from typing import Any
 
 from . import Skip
 
-TO_DEVICE, TO_HOST = 1, 2
+TO_DEVICE, TO_HOST, ON_DEVICE = 1, 2, 3
 NON_BLOCKING = 1
 
 
