@@ -52,13 +52,20 @@ def test_an_event_does_not_cover_a_later_free(shim, scenario, target):
     assert scenario(name, shim.on()).lines == ["right"]
 
 
-@pytest.mark.parametrize("target", FOLLOW_EVENTS)
-@pytest.mark.parametrize("name", ["attribute", "behind_a_newer_event"])
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        ("hip-6.3.3", "attribute"),
+        ("hip-6.3.3", "behind_a_newer_event"),
+        ("hip-7.2.4", "behind_a_newer_event"),
+    ],
+)
 def test_a_program_that_relies_on_events_still_works(shim, scenario, name):
     alone = scenario(name).lines
     assert scenario(name, shim.on()).lines == alone != ["early"]
 
 
+@pytest.mark.parametrize("target", ["hip-6.0.2", "hip-6.3.3", "hip-7.2.4"])
 @pytest.mark.parametrize(
     "name",
     [

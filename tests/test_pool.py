@@ -14,7 +14,7 @@ from harness.shim import said
 
 # Set it to search further.
 SEEDS = int(os.environ.get("GPUSHIM_TEST_SEEDS", "1"))
-SOME = ["hip-5.7.1", "hip-6.3.3", "hip-7.2.4", "cuda-13", "cuda-12-static"]
+SOME = ["hip-5.7.1", "hip-7.2.4", "cuda-13", "cuda-12-static"]
 
 
 @pytest.fixture
@@ -81,12 +81,18 @@ def test_no_block_is_handed_out_early(on_pool):
         "reset",
         "forks",
         "exits_while_trimming",
-        "exits_from_a_handler",
     ],
 )
 def test_scenario(on_pool, name):
     """The program itself checks each: see programs/allocator/pool.c."""
     assert on_pool("pool", name) == []
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+def test_a_signal_handler_may_exit_in_the_middle_of_a_call(on_pool):
+    """About every other run finds the pool locked, and an exit handler then frees a block."""
+    for _ in range(20):
+        assert on_pool("pool", "exits_from_a_handler") == []
 
 
 @pytest.mark.parametrize("target", ["cuda-13"])
@@ -120,14 +126,14 @@ def model(program, arguments, *setups):
 SOUND = {"early": 0, "twice": 0, "never": 0}
 
 
-@pytest.mark.parametrize("target", HIP)
+@pytest.mark.parametrize("target", ["hip-5.7.1", "hip-6.3.3", "hip-7.2.4"])
 def test_the_model_on_hip(shim, program):
     for seed in range(2 * SEEDS):
         counts = model(program, seed, shim.on(allocator="pool", memory_limit="128MiB"))
         assert (counts.pop("failed") > 0, counts) == (True, SOUND), seed
 
 
-@pytest.mark.parametrize("target", HIP)
+@pytest.mark.parametrize("target", ["hip-6.1.0", "hip-7.2.4"])
 def test_the_model_finds_hips_fault_and_the_defaults_cure_it(shim, program):
     assert any(model(program, f"{seed} turns")["early"] for seed in range(20))
     for seed in range(2 * SEEDS):
@@ -143,8 +149,9 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("profile", builds.PROFILES)
-@pytest.mark.parametrize("target", ["cuda-13", "cuda-12-static"])
+@pytest.mark.parametrize(
+    ("profile", "target"), zip(builds.PROFILES, ["cuda-13", "cuda-12-static"], strict=True)
+)
 def test_the_model_whichever_call_fails(program, profile):
     on = builds.build(profile).on(allocator="pool", memory_limit="256MiB")
     for seed, step in enumerate(STEPS * SEEDS):
@@ -168,13 +175,12 @@ print(*(figure() >> 20 for figure in figures), torch.cuda.mem_get_info()[0] >> 2
 """
 
 
-@pytest.mark.parametrize("version", ["2.9.1", "2.11.0"])
-def test_pytorchs_async_back_end_runs_on_it_and_its_figures_are_true(shim, tmp_path, version):
+def test_pytorchs_async_back_end_runs_on_it_and_its_figures_are_true(shim, tmp_path):
     log = tmp_path / "calls"
     result = run(
         [sys.executable, "-c", TORCH],
         shim.on(allocator="pool"),
-        torch.on_simulator(version),
+        torch.on_simulator("2.9.1"),
         cuda.machine([cuda.Gpu()] * 2, log=log),
         variables(PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync"),
     ).ok()

@@ -17,7 +17,7 @@ use super::blocks::{self, Block};
 use super::claims::{Claim, note_wait};
 use super::common::{MAX_WAIT, POLL_INTERVAL, announce, mebibytes, state};
 use super::pool::Pool;
-use crate::fixes::support::out_of_memory;
+use crate::fixes::support::{lenders, out_of_memory};
 use gpushim_abi::arguments::Allocation;
 use gpushim_host::log::Level;
 use gpushim_runtimes::{Call, Next};
@@ -34,6 +34,12 @@ pub fn allocate(call: &Call, next: Next, pool: &Pool) -> usize {
     // The outlook's claim lasts until HIP has taken the memory.
     match (Request { pool, stream, size, may_act }).prepare() {
         Some(Outlook { may_fit: false, .. }) if may_act => out_of_memory::refuse(call),
+        // `hip-pool-reuse` then asks again, on the stream that has the block.
+        Some(Outlook { needs_a_loan: true, .. })
+            if may_act && lenders::are_needed(pool.runtime) =>
+        {
+            out_of_memory::refuse(call)
+        }
         _ => next.call(call),
     }
 }
@@ -52,6 +58,8 @@ struct Outlook {
     may_fit: bool,
     /// Whether a trim or a wait could make it more likely to fit.
     may_improve: bool,
+    /// It fits only in a block that another stream has freed, and may not be done with.
+    needs_a_loan: bool,
 }
 
 impl Request<'_> {
@@ -62,7 +70,7 @@ impl Request<'_> {
         }
         let claim = self.claim();
         if claim.is_covered_by(self.pool.free_on_device()?) {
-            return Some(Outlook { claim, may_fit: true, may_improve: false });
+            return Some(Outlook { claim, may_fit: true, may_improve: false, needs_a_loan: false });
         }
         drop(claim);
         self.make_room()
@@ -122,11 +130,18 @@ impl Request<'_> {
         let loose = idle.saturating_sub(cached.iter().map(|(_, size)| size).sum());
         let may_fit = reusable().next().is_some() || free + loose > self.size;
 
+        // A block that a trim has left is still in use.
+        let is_lent =
+            |block: &Block| just_trimmed || lenders::all().any(|own| block.freed_on == Some(own));
+        let needs_a_loan =
+            !is_sure && free + loose <= self.size && reusable().any(|(block, _)| is_lent(block));
+
         let is_within_reach = free + idle >= if may_fit { claim.bytes } else { self.size };
         let has_more_to_give = !just_trimmed || !cached.is_empty() || claim.ahead > 0;
         Some(Outlook {
             claim,
             may_fit,
+            needs_a_loan,
             may_improve: !is_sure && is_within_reach && has_more_to_give,
         })
     }

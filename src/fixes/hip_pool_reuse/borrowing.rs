@@ -4,8 +4,6 @@
 //! So before such a request fails, it is made on each stream that has freed lately. HIP gives a
 //! stream its own blocks at once, and the stream that asked then waits for that one.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-
 use gpushim_abi::arguments::{Allocation, CurrentPoolAllocation, NamedPoolAllocation};
 use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Stream;
@@ -15,34 +13,7 @@ use super::{frees, held};
 use crate::fixes::hip_pool_retry::Pool;
 use crate::fixes::support::marker::Marker;
 use crate::fixes::support::stream_id::StreamId;
-use crate::fixes::support::{captures, out_of_memory};
-
-/// Streams that the program created, by a hash of their handle. One may displace another.
-static LENDERS: [AtomicUsize; 256] = [const { AtomicUsize::new(0) }; _];
-static NULL_HAS_FREED: AtomicBool = AtomicBool::new(false);
-
-#[inline(always)]
-fn slot_of(stream: Stream) -> &'static AtomicUsize {
-    &LENDERS[stream.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - LENDERS.len().ilog2())]
-}
-
-#[inline(always)]
-pub fn note_free(stream: Stream) {
-    match stream {
-        // No other thread can name it.
-        Stream::PER_THREAD => {}
-        _ if stream.is_default() => NULL_HAS_FREED.store(true, Relaxed),
-        _ => slot_of(stream).store(stream.0, Relaxed),
-    }
-}
-
-/// For the streams that are about to end. The caller has the turn.
-pub fn forget(ends: impl Fn(Stream) -> bool) {
-    LENDERS
-        .iter()
-        .filter(|slot| ends(Stream(slot.load(Relaxed))))
-        .for_each(|slot| slot.store(0, Relaxed));
-}
+use crate::fixes::support::{captures, lenders, out_of_memory};
 
 /// For a request on `stream` that has run out of memory. Returns its new result, and the stream that
 /// HIP takes the block to be allocated on.
@@ -57,12 +28,7 @@ pub fn borrow(
     let pool = (!captures::any_is_open()).then(|| Pool::of(call, memory)).flatten();
     if let Some(pool) = pool.filter(|pool| pool.idle() >= Some(size)) {
         let _turn = held::turn();
-        let created =
-            LENDERS.iter().map(|slot| Stream(slot.load(Relaxed))).filter(|own| !own.is_default());
-        let has_null = NULL_HAS_FREED.load(Relaxed);
-        for lender in
-            created.chain(has_null.then_some(Stream::NULL)).filter(|&other| other != stream)
-        {
+        for lender in lenders::all().filter(|&other| other != stream) {
             if let Some(id) = borrow_from(call, next, &pool, lender, stream) {
                 memory.forget_error();
                 return (SUCCESS as usize, Some(id));

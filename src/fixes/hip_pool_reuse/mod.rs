@@ -19,7 +19,6 @@ use gpushim_abi::types::Stream;
 use gpushim_abi::{Function, Role};
 use gpushim_host::log::Level;
 use gpushim_host::{contain, settings};
-use gpushim_plan::rules::hip_pool_reuse::follows_events;
 use gpushim_plan::{Fix, FixState};
 use gpushim_runtimes::{AddressMap, Call, Handler, Layer, Memory, Next, Runtime, Stage};
 
@@ -29,7 +28,7 @@ use super::cure::Cure;
 use super::hip_pool_retry::Pool;
 use super::support::marker::Marker;
 use super::support::stream_id::StreamId;
-use super::support::{captures, out_of_memory};
+use super::support::{captures, lenders, out_of_memory};
 use crate::watch::outcomes;
 
 const FIX: Fix = Fix::HipPoolReuse;
@@ -53,7 +52,7 @@ impl Cure for HipPoolReuse {
             Role::TrimPool => trim,
             _ if DestroyStream::taken_by(function) => destroy_stream,
             _ if function == Function::hipDeviceReset => reset,
-            _ if stops_events(runtime) => events::handler(function)?,
+            _ if lenders::are_needed(runtime) => events::handler(function)?,
             _ => return None,
         };
         let is_dormant = WOKEN.contains(&function.role()) && !HAS_ACTED.load(SeqCst);
@@ -69,10 +68,6 @@ fn state(runtime: &Runtime) -> FixState {
     settings().decide(FIX, runtime.release, true)
 }
 
-fn stops_events(runtime: &Runtime) -> bool {
-    follows_events(runtime.release) && state(runtime) == FixState::Applied
-}
-
 /// The stream of `call`, unless it is being captured or HIP will refuse it.
 #[inline(always)]
 fn stream_of(call: &Call) -> Option<(&'static Memory, Stream, StreamId)> {
@@ -83,7 +78,7 @@ fn stream_of(call: &Call) -> Option<(&'static Memory, Stream, StreamId)> {
 extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
     let Some((memory, stream, mut id)) = stream_of(call) else { return next.call(call) };
     let runtime = call.route().runtime;
-    events::stop_following_once(runtime, || stops_events(runtime));
+    events::stop_following_once(runtime, || lenders::are_needed(runtime));
     let mut result = match held::any() {
         false => match next.call(call) {
             result if frees::any() => settle(call, next, memory, (stream, id), result),
@@ -91,7 +86,7 @@ extern "C-unwind" fn allocate(call: &Call, next: Next) -> usize {
         },
         true => allocate_beside_held(call, next, memory, (stream, id)),
     };
-    if Call::status(result) == OUT_OF_MEMORY && stops_events(runtime) {
+    if Call::status(result) == OUT_OF_MEMORY && lenders::are_needed(runtime) {
         let lender;
         (result, lender) = borrowing::borrow(call, next, memory, stream);
         id = lender.unwrap_or(id);
@@ -196,7 +191,7 @@ extern "C-unwind" fn free(call: &Call, next: Next) -> usize {
     let Some((_, stream, id)) = stream_of(call) else { return next.call(call) };
     // Beforehand, as another thread may be given the block as soon as HIP has it.
     let Some(allocated_on) = ALLOCATED_ON.remove(ptr) else { return next.call(call) };
-    borrowing::note_free(stream);
+    lenders::note_free(stream);
     if StreamId(allocated_on.into()) != id {
         frees::note(call.route().runtime, ptr, (stream, id));
     }
@@ -273,7 +268,7 @@ fn end_streams(
         }
     };
     let turn = held::turn();
-    borrowing::forget(may_end);
+    lenders::forget(may_end);
     frees::each(&mut end);
     held::each(|held| {
         end(&mut held.free);

@@ -8,10 +8,11 @@ pub mod hip_start;
 pub mod launches;
 pub mod loaded_code;
 pub mod no_code;
+pub mod lenders;
+pub mod marker;
 pub mod out_of_memory;
 pub mod pools;
 pub mod rocr_override;
-pub mod marker;
 pub mod stream_id;
 
 pub use crate::attempt::{Error, attempt};

@@ -129,9 +129,9 @@ impl<M> Lane<M> {
         Some(block)
     }
 
-    /// Whether it has a block in the bins of those sizes.
-    pub fn has_near(&mut self, sizes: &RangeInclusive<usize>) -> bool {
-        self.bins_of(sizes).any(|bin| !bin.is_empty())
+    pub fn has_any_of(&mut self, sizes: &RangeInclusive<usize>) -> bool {
+        let mut newest = self.bins_of(sizes).flat_map(|bin| bin.iter().rev().take(DEPTH));
+        newest.any(|block| sizes.contains(&block.size))
     }
 
     fn bins_of(

@@ -279,9 +279,9 @@ fn shortage<M>(
     pending: Option<Pending>,
 ) -> Shortage {
     let (least, serving) = (sizes::exact(request), sizes::serving(request));
-    let somewhat_smaller = least / 4 * 3..=least;
+    let somewhat_smaller = least / 4 * 3..=least - 1;
     let is_drifting =
-        |lane: &mut lane::Lane<M>| lane.heap == heap && lane.has_near(&somewhat_smaller);
+        |lane: &mut lane::Lane<M>| lane.heap == heap && lane.has_any_of(&somewhat_smaller);
     let preferred = sizes::preferred(request, books.lanes.all().any(is_drifting));
 
     let books::Heap { home, usage, demand } = books.heaps[heap];
@@ -292,7 +292,7 @@ fn shortage<M>(
     }
     let is_past_bound = books.heaps[heap].usage.reserved > keep;
     for lane in books.lanes.all().filter(|lane| lane.heap == heap) {
-        if is_past_bound || lane.has_near(&serving) {
+        if is_past_bound || lane.has_any_of(&serving) {
             lane.want_marker();
         }
     }
