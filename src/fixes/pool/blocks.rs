@@ -10,7 +10,7 @@ use gpushim_runtimes::{Call, Memory, Next, Outcome, Place, Runtime};
 use gpushim_sync::pool::{Home, LARGEST, Miss, Pending, Refusal, Shortage, StreamKey};
 
 use super::instance::Instance;
-use super::{release, shortage, streams};
+use super::{release, shortage, streams, trimmer};
 use crate::fixes::support::marker::Marker;
 use crate::fixes::support::stream_id::StreamId;
 use crate::fixes::support::{captures, out_of_memory, pools};
@@ -129,8 +129,9 @@ fn find_block(call: &Call) -> Option<usize> {
     if let Some(block) = instance.with(|pool| pool.take_own(order.key, size))? {
         return Some(hand_out(call, block));
     }
-    // On CUDA a free can deadlock with NCCL, so a miss makes none.
-    let pending = instance.hip.map(|_| Pending::OfSilentStreams);
+    // On CUDA a free can deadlock with NCCL, so a miss makes none. On HIP, a block that queues behind
+    // a stalled free is no use to anyone.
+    let pending = (instance.hip.is_some() && !trimmer::is_busy()).then_some(Pending::All);
     let take = || instance.with(|pool| pool.take_other(order.key, size, pending));
     let mut taken = take()?;
     if matches!(taken, Err(Miss::UnknownStream)) {

@@ -53,10 +53,7 @@ pub struct Retired {
 pub enum Pending {
     /// Only those whose stream has reached the free.
     Keep,
-    /// Also those of a stream that has not freed since it was asked for a marker, and perhaps never
-    /// will. The vendor's free must wait for the block's device.
-    OfSilentStreams,
-    /// All that were freed on their own device, on the same condition.
+    /// Also those that were freed on their own device. The vendor's free must wait for that device.
     All,
 }
 
@@ -241,9 +238,7 @@ impl<M> Books<M> {
         let place = self.heaps[heap].home.place;
         let candidate = |lane: &Lane<M>| {
             let (number, bin) = (lane.heap == heap).then(|| lane.oldest())??;
-            let is_silent = matches!(lane.marking, Marking::Wanted);
-            let may_be_pending = lane.place == place
-                && (pending == Pending::All || (pending == Pending::OfSilentStreams && is_silent));
+            let may_be_pending = pending == Pending::All && lane.place == place;
             let is_pending = number > lane.done;
             (!is_pending || may_be_pending).then_some((is_pending, number, bin))
         };

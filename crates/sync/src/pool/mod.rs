@@ -290,9 +290,8 @@ fn shortage<M>(
     if let Some(pending) = pending {
         books.shrink(heap, keep, pending, &mut surplus);
     }
-    let is_past_bound = books.heaps[heap].usage.reserved > keep;
     for lane in books.lanes.all().filter(|lane| lane.heap == heap) {
-        if is_past_bound || lane.has_any_of(&serving) {
+        if lane.has_any_of(&serving) {
             lane.want_marker();
         }
     }
