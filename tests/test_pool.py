@@ -150,7 +150,7 @@ STEPS = [
 
 
 @pytest.mark.parametrize(
-    ("profile", "target"), zip(builds.PROFILES, ["cuda-13", "cuda-12-static"], strict=True)
+    ("profile", "target"), [*zip(builds.PROFILES, ["cuda-13", "cuda-12-static"], strict=True)]
 )
 def test_the_model_whichever_call_fails(program, profile):
     on = builds.build(profile).on(allocator="pool", memory_limit="256MiB")

@@ -1,5 +1,7 @@
 //! The pool drops its lock to place a marker and to ask about one. Whatever happens meanwhile, a
 //! block goes to one taker, and to another stream only once its own has reached the free.
+//!
+//! Each model has two threads, since loom lets two that spin on a lock take turns for ever.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -105,10 +107,11 @@ fn a_wait_covers_no_free_that_came_after_it_began() {
 fn two_takers_and_a_marker_that_is_being_placed_share_no_block() {
     explore(|| {
         let world = World::new();
-        let takers = [(); 2].map(|()| spawn(&world, |world| world.take()));
+        let taker = spawn(&world, |world| world.take());
         world.free(SECOND);
         world.finish();
-        world.expect_each_once(takers.map(|taker| taker.join().unwrap()));
+        let taken = world.take();
+        world.expect_each_once([taken, taker.join().unwrap()]);
     });
 }
 
