@@ -55,7 +55,7 @@ static size_t figure(int device, ENUM GPU(MemPoolAttr) attribute) {
 // cudaRuntimeGetVersion marks the steady part in the simulator's log.
 static void steady(void) {
     for (int round = 0, version; round < 100; round++) {
-        if (round == 1) CHECK(RuntimeGetVersion(&version));
+        if (round == 50) CHECK(RuntimeGetVersion(&version));
         for (size_t size = 100; size < 100 * MIB; size *= 3) pair(size, a), pair(size, b);
     }
 }

@@ -124,6 +124,7 @@ impl<M> Books<M> {
         let sizes = sizes::serving(request);
         let take = |lane: &mut Lane<M>| {
             let idle = (lane.heap == heap).then(|| lane.take_safe(&sizes))??;
+            lane.has_lent |= by_marker;
             if by_marker && matches!(lane.marking, Marking::Unwanted) {
                 lane.marking = Marking::Wanted;
             }

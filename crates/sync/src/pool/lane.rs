@@ -37,6 +37,8 @@ pub struct Lane<M> {
     /// The stream has reached each free up to this number, so those blocks are anyone's.
     pub done: u64,
     pub marking: Marking<M>,
+    /// Whether another stream has taken a block from it by a marker, since its own last miss.
+    pub has_lent: bool,
     latest: u64,
     count: usize,
     /// In each, the oldest first.
@@ -46,7 +48,7 @@ pub struct Lane<M> {
 impl<M> Lane<M> {
     pub fn new(heap: usize, place: usize) -> Self {
         let (marking, bins) = (Marking::Unwanted, Vec::new());
-        Self { heap, place, done: 0, marking, latest: 0, count: 0, bins }
+        Self { heap, place, done: 0, marking, has_lent: false, latest: 0, count: 0, bins }
     }
 
     /// Whether its stream may have yet to reach a free, whatever has become of that block.

@@ -103,7 +103,12 @@ impl<M: Marker> Pool<M> {
         pending: Option<Pending>,
     ) -> Result<usize, Miss> {
         let mut books = self.books.lock();
-        let heap = books.lanes.of(stream).ok_or(Miss::UnknownStream)?.heap;
+        let lane = books.lanes.of(stream).ok_or(Miss::UnknownStream)?;
+        let heap = lane.heap;
+        // Or two streams that both want one size would pass a block to and fro, with a marker each time.
+        if std::mem::take(&mut lane.has_lent) {
+            return Err(Miss::Short(shortage(&mut books, heap, request, pending)));
+        }
         if let Some(block) = books.take_safe(heap, request, false) {
             return Ok(block);
         }
