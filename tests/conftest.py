@@ -1,6 +1,7 @@
 import pytest
 
 from harness import shim as builds
+from harness.allocators import CUDA, HIP
 from harness.cache import fill_once
 from harness.environments import Environment
 from harness.packages import Packages
@@ -9,6 +10,12 @@ from harness.packages import Packages
 @pytest.fixture(params=builds.PROFILES, scope="session")
 def shim(request):
     return builds.build(request.param)
+
+
+@pytest.fixture(params=[*HIP, *CUDA])
+def target(request):
+    """Each runtime that the allocators' programs are built for."""
+    return request.param
 
 
 @pytest.fixture(scope="session")

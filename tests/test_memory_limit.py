@@ -20,11 +20,6 @@ def shim():
     return builds.build("shipped")
 
 
-@pytest.fixture(params=[*HIP, *CUDA])
-def target(request):
-    return request.param
-
-
 @pytest.fixture
 def scenario(target, tmp_path):
     machine = allocators.machine(tmp_path, target)

@@ -8,7 +8,6 @@ import pytest
 
 from harness import allocators, cuda, torch
 from harness import shim as builds
-from harness.allocators import CUDA, HIP
 from harness.process import run, variables
 from harness.shim import said
 
@@ -21,11 +20,6 @@ SOME = ["hip-5.7.1", "hip-7.2.4", "cuda-13", "cuda-12-static"]
 def shim():
     """The model with failures has both builds."""
     return builds.build("shipped")
-
-
-@pytest.fixture(params=[*HIP, *CUDA])
-def target(request):
-    return request.param
 
 
 @pytest.fixture

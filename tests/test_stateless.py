@@ -6,14 +6,9 @@ from collections import Counter
 import pytest
 
 from harness import allocators, compiler, cuda
-from harness.allocators import CUDA, HIP
+from harness.allocators import HIP
 from harness.process import preload, run, variables
 from harness.shim import said
-
-
-@pytest.fixture(params=[*HIP, *CUDA])
-def target(request):
-    return request.param
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ fn cause(runtime: &Runtime, vendor: Vendor, status: Status) -> Option<Diagnosis>
     if vendor == Vendor::Nvidia && is_given_none {
         return None;
     }
-    let libcuda = driver::libcuda("libcuda.so.1", &loader, &Asker::default(), &host);
+    let libcuda = driver::libcuda(driver::LIBCUDA, &loader, &Asker::default(), &host);
     let rocr = (vendor == Vendor::Amd)
         .then(|| driver::rocr(&runtime.path, runtime.release.version, &loader, &host));
     let found = triage::diagnose(vendor, &host, &machine, &libcuda, rocr.as_ref());

@@ -53,12 +53,12 @@ fn consider(status: Status) {
 
 /// `None` also for NVIDIA's own libraries, which compile much of their code as they run.
 pub fn misfit_of(file: &Path, loader: &Loader) -> Option<Diagnosis> {
-    const DRIVER: &str = "libcuda.so.1";
     let name = Some(file_name(file))
         .filter(|name| Part::named(name).is_none() && !name.starts_with("libcuda.so"))?;
     let code = Some(code_in(file, SAMPLE)).filter(|code| !code.0.is_empty())?;
     let sysroot = settings().sysroot.path();
-    let libcuda = driver::libcuda(DRIVER, loader, &Asker::default(), &driver::nvidia_host(sysroot));
+    let libcuda =
+        driver::libcuda(driver::LIBCUDA, loader, &Asker::default(), &driver::nvidia_host(sysroot));
     let branch = libcuda.first.and_then(|library| library.branch());
     code_misfit(name, &code, machine()?, &environment::device_variables(), branch)
 }

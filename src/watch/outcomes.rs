@@ -36,11 +36,8 @@ pub fn acted(fix: Fix, state: FixState, level: Level, cause: impl Display) {
         }
         is_news
     });
-    let (name, action) = (fix.name(), fix.rule().action);
-    match state {
-        _ if !is_news => {}
-        FixState::WouldApply => log!(level, "{name}: {cause}. Would {action}; this is a dry run"),
-        _ => log!(level, "{name}: {cause}. Will {action} (to turn off: GPUSHIM_FIXES=-{name})"),
+    if is_news {
+        log!(level, "{}: {cause}. {}", fix.name(), fix.announcement(state));
     }
 }
 

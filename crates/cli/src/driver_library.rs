@@ -4,14 +4,13 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use gpushim_machine::driver::Detour;
+use gpushim_machine::driver::{Detour, LIBCUDA};
 use gpushim_machine::libraries::{Asker, Load, Loader, file_name};
 use gpushim_machine::plain_file::entries;
 use gpushim_plan::settings::{Level, Settings};
 use gpushim_plan::{Fix, FixState, printable};
 
 const FIX: Fix = Fix::DriverLibrary;
-const NAME: &str = "libcuda.so.1";
 pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
 /// How to start a program so that it gets the driver's own library.
@@ -31,26 +30,22 @@ pub fn plan(program: &OsStr, settings: &Settings) -> Option<Change> {
 
     let load = Load::of(&program.canonicalize().ok()?, &loader).ok();
     let linked = load.as_ref().and_then(|load| {
-        Some(load.asker(load.links.iter().find(|link| link.name == NAME)?.user, &loader))
+        Some(load.asker(load.links.iter().find(|link| link.name == LIBCUDA)?.user, &loader))
     });
     let asker = linked.clone().unwrap_or_default();
-    let detour = Detour::find(NAME, &loader, &asker, settings.sysroot.path())?;
+    let detour = Detour::find(LIBCUDA, &loader, &asker, settings.sysroot.path())?;
     // What the program goes on to load or start may link it too.
     let shorter = without_folder(&list, &detour.wrong).filter(|shorter| {
         loader.aim_at(&program, shorter);
-        loader.find(NAME, &asker).is_some_and(|file| file == detour.own)
+        loader.find(LIBCUDA, &asker).is_some_and(|file| file == detour.own)
     });
     let companions = detour.companions().into_iter().map(|(_, file)| file);
     let preload = || Change::Preload([detour.own.clone()].into_iter().chain(companions).collect());
     let change = shorter.map(Change::SearchPath).or_else(|| linked.map(|_| preload()))?;
 
-    let (name, action) = (FIX.name(), FIX.rule().action);
-    let outcome = match state {
-        FixState::Applied => format!("Will {action} (to turn off: GPUSHIM_FIXES=-{name})"),
-        _ => format!("Would {action}; this is a dry run"),
-    };
     if settings.log.shows(Level::Warn) {
-        eprintln!("gpushim: {name}: {}. {outcome}", printable(&detour.to_string()));
+        let cause = detour.to_string();
+        eprintln!("gpushim: {}: {}. {}", FIX.name(), printable(&cause), FIX.announcement(state));
     }
     (state == FixState::Applied).then_some(change)
 }

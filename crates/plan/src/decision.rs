@@ -1,6 +1,8 @@
 //! The plan: from the settings, a runtime's release and whether a fault is present, to what a fix
 //! does.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::rules::Target;
@@ -36,6 +38,15 @@ impl Fix {
         self.targets(release).any(|target| match release.version {
             Some(version) => target.faulty.contains(&version),
             None => target.faulty == Version::EVERY,
+        })
+    }
+
+    /// How a line about it ends: what it will do and how to stop that, or in a dry run what it would.
+    pub fn announcement(self, state: FixState) -> impl fmt::Display {
+        let (name, action) = (self.name(), self.rule().action);
+        fmt::from_fn(move |line| match state {
+            FixState::WouldApply => write!(line, "Would {action}; this is a dry run"),
+            _ => write!(line, "Will {action} (to turn off: GPUSHIM_FIXES=-{name})"),
         })
     }
 

@@ -7,7 +7,7 @@ use gpushim_abi::constants::{
     POOL_RESERVED, POOL_RESERVED_PEAK, POOL_USED, POOL_USED_PEAK, SUCCESS,
 };
 use gpushim_runtimes::{Call, Next};
-use gpushim_sync::pool::{Pending, Usage};
+use gpushim_sync::pool::Usage;
 
 use super::instance::Instance;
 use super::release;
@@ -60,13 +60,7 @@ pub extern "C-unwind" fn reset_peak(call: &Call, next: Next) -> usize {
 pub extern "C-unwind" fn trim(call: &Call, next: Next) -> usize {
     let (TrimPool { pool, keep }, (result, instance)) = (call.arguments(), forward(call, next));
     if let Some(instance) = instance {
-        // HIP's free waits by itself, so there a stream that was only polled is no obstacle.
-        let pending = if instance.hip.is_some() { Pending::All } else { Pending::Keep };
-        let idle = instance.with(|books| {
-            books.poll_markers();
-            books.trim(|home| home.pool == pool, keep, pending)
-        });
-        release::now(instance, call.route().runtime, idle.unwrap_or_default());
+        release::trim(instance, call.route().runtime, |home| home.pool == pool, keep);
     }
     result
 }

@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use gpushim_runtimes::{Place, Runtime};
-use gpushim_sync::pool::Retired;
+use gpushim_sync::pool::{Home, Pending, Retired};
 
 use super::instance::Instance;
 use super::trimmer::{self, Patience};
@@ -19,9 +19,22 @@ pub fn soon(instance: &'static Instance, runtime: &'static Runtime, blocks: Vec<
     }
 }
 
-/// For a call that needs the memory. It also waits for blocks that are on their way already.
-pub fn now(instance: &'static Instance, runtime: &'static Runtime, blocks: Vec<Retired>) {
-    give_back(instance, runtime, blocks, Patience::ForEachBlock(Duration::from_secs(2)));
+/// For a call that needs the memory: gives back the idle blocks of the `chosen` homes, down to `keep`
+/// bytes. It also waits for blocks that are on their way already.
+pub fn trim(
+    instance: &'static Instance,
+    runtime: &'static Runtime,
+    chosen: impl Fn(Home) -> bool,
+    keep: usize,
+) {
+    // HIP's free waits by itself, so there a stream that was only polled is no obstacle.
+    let pending = if instance.hip.is_some() { Pending::All } else { Pending::Keep };
+    let idle = instance.with(|pool| {
+        pool.poll_markers();
+        pool.trim(chosen, keep, pending)
+    });
+    let patience = Patience::ForEachBlock(Duration::from_secs(2));
+    give_back(instance, runtime, idle.unwrap_or_default(), patience);
 }
 
 pub fn give_back(

@@ -5,7 +5,7 @@ use gpushim_abi::constants::OUT_OF_MEMORY;
 use gpushim_abi::types::Stream;
 use gpushim_abi::{Role, signatures as api};
 use gpushim_runtimes::{Call, Memory, Next, Place, Runtime, check};
-use gpushim_sync::pool::{Home, Pending};
+use gpushim_sync::pool::Home;
 
 use super::instance::Instance;
 use super::{release, trimmer};
@@ -51,12 +51,7 @@ fn make_room(call: &Call) -> Option<()> {
     if instance.hip.is_none() && !captures::any_is_open() {
         homes.iter().for_each(|&home| _ = wait_for(instance, runtime, memory, home));
     }
-    let pending = if instance.hip.is_some() { Pending::All } else { Pending::Keep };
-    let idle = instance.with(|pool| {
-        pool.poll_markers();
-        pool.trim(|home| homes.contains(&home), 0, pending)
-    });
-    release::now(instance, runtime, idle.unwrap_or_default());
+    release::trim(instance, runtime, |home| homes.contains(&home), 0);
     Some(())
 }
 

@@ -9,7 +9,6 @@ use gpushim_plan::triage::LibcudaKind;
 
 use gpushim_host::{environment, settings};
 
-const DRIVER: &str = "libcuda.so.1";
 /// Of NVIDIA's kernel module, of WSL and of Jetson.
 const DEVICES: &str = "dev/nvidiactl dev/dxg dev/nvmap";
 
@@ -18,8 +17,11 @@ pub fn cuda_could_run(loader: &Loader, cuda: Option<u32>) -> bool {
     let sysroot = settings().sysroot.path();
     let has_device = DEVICES.split(' ').any(|file| sysroot.join(file).exists());
     let is_hidden = environment::variable(CUDA_MASK).is_some_and(|mask| says_none(&mask));
+    if !has_device || is_hidden {
+        return false;
+    }
     let host = driver::nvidia_host(sysroot);
-    let found = driver::libcuda(DRIVER, loader, &Asker::default(), &host);
+    let found = driver::libcuda(driver::LIBCUDA, loader, &Asker::default(), &host);
     // `driver-library` takes a stub out of the way if there is another.
     let Some(library) = found.first else { return false };
     let library = match (library.kind == LibcudaKind::Stub, found.own) {
@@ -29,5 +31,5 @@ pub fn cuda_could_run(loader: &Loader, cuda: Option<u32>) -> bool {
     };
     let is_too_old =
         library.branch().zip(cuda).is_some_and(|(own, cuda)| own < driver_for_cuda(cuda));
-    has_device && !is_hidden && !is_too_old
+    !is_too_old
 }

@@ -34,7 +34,7 @@ impl<'a> Driver<'a> {
         loader.aim_at("/".as_ref(), &env::var_os(SEARCH_PATH).unwrap_or_default());
         // NixOS gives every GPU program this RUNPATH.
         loader.system_folders.push(sysroot.join("run/opengl-driver/lib"));
-        let libcuda = driver::libcuda("libcuda.so.1", &loader, asker, &host);
+        let libcuda = driver::libcuda(driver::LIBCUDA, &loader, asker, &host);
         Self { survey, host, libcuda, loader }
     }
 
@@ -71,10 +71,11 @@ impl<'a> Driver<'a> {
         cuda: Option<u32>,
         libraries: &[PathBuf],
     ) -> Option<Diagnosis> {
-        let (machine, library) = (&self.survey.machine, self.library_in_use());
+        let machine = &self.survey.machine;
         if !machine.has(Vendor::Nvidia) {
             return None;
         }
+        let library = self.library_in_use();
         let mut code = Code::default();
         libraries.iter().for_each(|file| code.add(code_in(file, SAMPLE)));
         let variables = self.survey.plan(ASSUMED_HIP).variables;

@@ -88,6 +88,11 @@ impl Inventory {
         let found = self.libraries.iter().filter(move |(path, _)| wanted(file_name(path)));
         found.map(|(path, place)| (path.as_path(), *place))
     }
+
+    /// The folder of a conda environment or a toolkit that has a library of this name.
+    pub fn prefix_folder_of(&self, name: &str) -> Option<&Path> {
+        self.find(|own| own == name).find(|(_, place)| *place == Place::Prefix)?.0.parent()
+    }
 }
 
 /// A wheel may have put a hash after the name: `libcudart-9335f6a2.so.12`.

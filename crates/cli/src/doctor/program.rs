@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use gpushim_machine::driver::LIBCUDA;
 use gpushim_machine::libraries::{Asker, Binding, Load, Loader, file_name};
 use gpushim_machine::plain_file::entries;
 use gpushim_machine::wheels::{Fault, Part, Rescue, Trouble, Wheels, vendor_of};
 use gpushim_plan::join;
 
-use super::inventory::{Inventory, Place};
+use super::inventory::Inventory;
 use super::report::{Problem, Report};
 use super::shell;
 use crate::driver_library::{SEARCH_PATH, find_program};
@@ -51,7 +52,7 @@ impl Program {
                 .flat_map(|load| load.links.iter().map(move |link| (load, link)))
         };
 
-        let of_driver = links().find(|(_, link)| link.name == "libcuda.so.1");
+        let of_driver = links().find(|(_, link)| link.name == LIBCUDA);
         let modules = [&load].into_iter().chain(&loads).flat_map(|load| &load.modules);
         Ok(Self {
             files: modules.map(|module| module.path.clone()).collect(),
@@ -87,19 +88,13 @@ impl Program {
             match trouble.fault {
                 // With a GPU, the triage has named that.
                 Fault::Unrelated
-                    if trouble.name == "libcuda.so.1" && !survey.machine.nvidia.is_empty() => {}
+                    if trouble.name == LIBCUDA && !survey.machine.nvidia.is_empty() => {}
                 Fault::Absent { .. } | Fault::Unrelated => _ = missing.insert(&trouble.name),
                 Fault::Flawed { .. } => report.add(Problem::new("library-damaged", trouble)),
                 _ => report.add(Problem::new("library-too-old", trouble)),
             }
         }
-        let folder_of = |name: &&String| {
-            inventory
-                .find(|own| own == *name)
-                .find(|(_, place)| *place == Place::Prefix)?
-                .0
-                .parent()
-        };
+        let folder_of = |name: &&String| inventory.prefix_folder_of(name);
         let list = join(&missing, ", ");
         match missing.iter().map(folder_of).collect::<Option<BTreeSet<_>>>() {
             _ if missing.is_empty() => {}

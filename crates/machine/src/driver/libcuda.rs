@@ -7,7 +7,8 @@ use gpushim_plan::{Version, version_in_name};
 
 use crate::libraries::{Asker, Flaw, Library, Loader, file_name};
 
-const SONAME: &str = "libcuda.so.1";
+/// The name by which programs link the driver's library.
+pub const LIBCUDA: &str = "libcuda.so.1";
 /// NVIDIA's has 66 kB.
 const LARGEST_STUB: u64 = 1 << 20;
 
@@ -26,7 +27,7 @@ pub fn libcuda(name: &str, loader: &Loader, asker: &Asker, host: &Host) -> Libcu
         (LibcudaKind::Stub | LibcudaKind::Compatibility(_) | LibcudaKind::Damaged, _) => false,
     };
     let own = first.as_ref().filter(|first| !is_own(first)).and_then(|first| {
-        let all = loader.find_all(SONAME, asker).chain(twin_beside(&first.path, host));
+        let all = loader.find_all(LIBCUDA, asker).chain(twin_beside(&first.path, host));
         all.map(|path| classify(&path, host)).find(is_own)
     });
     Libcuda { own: own.map(|own| own.path), first }

@@ -8,5 +8,5 @@ mod rocr;
 
 pub use detour::Detour;
 pub use host::{host, nvidia_host};
-pub use libcuda::{classify, libcuda};
+pub use libcuda::{LIBCUDA, classify, libcuda};
 pub use rocr::rocr;

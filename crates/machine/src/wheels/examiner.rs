@@ -180,7 +180,7 @@ impl Examiner<'_> {
     }
 }
 
-fn cuda_linked_by(module: &Library) -> Option<u32> {
+pub(super) fn cuda_linked_by(module: &Library) -> Option<u32> {
     module.needed.iter().find_map(|name| Part::named(name)?.cuda())
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::cudnn;
-use super::examiner::{Examiner, is_same};
+use super::examiner::{Examiner, cuda_linked_by, is_same};
 use super::installed::Wheels;
 use super::nvidia::Part;
 use super::trouble::{Fault, Trouble};
@@ -141,7 +141,7 @@ impl<'a> Rescue<'a> {
         if module.file_name() == "libonnxruntime_providers_cuda.so"
             && !module.needed.iter().any(|name| name.starts_with("libcudnn"))
         {
-            let cuda = module.needed.iter().find_map(|name| Part::named(name)?.cuda()).or(cuda);
+            let cuda = cuda_linked_by(module).or(cuda);
             self.open_by_name("libcudnn.so.9", &module.path, &load.asker(0, &self.loader), cuda);
         }
     }

@@ -1,5 +1,6 @@
 //! Turns what keeps a package's modules from loading into problems, each with its cure.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -12,7 +13,6 @@ use super::frameworks::Framework;
 use super::installer::{Pip, pin};
 use super::loading::Examined;
 use super::{absent, versions};
-use crate::doctor::inventory::Place;
 use crate::doctor::report::{Problem, Report};
 use crate::doctor::shell;
 
@@ -22,12 +22,12 @@ pub fn check(environment: &Environment, user: &Examined, report: &mut Report) {
         let vendor = vendor_of(&trouble.name).filter(|_| user.framework != Some(Framework::Torch));
         vendor.is_none_or(|vendor| environment.survey.machine.has(vendor))
     };
+    let clashes = LazyCell::new(|| clashes(&environment.wheels));
     // The cure of a clash puts such a file right, and any other would undo it.
     let is_overwritten = |trouble: &&Trouble| match &trouble.fault {
-        Fault::TooOld { file, .. } => clashes(&environment.wheels)
-            .iter()
-            .flat_map(|clash| clash.packages)
-            .any(|one| one.owns(file)),
+        Fault::TooOld { file, .. } => {
+            clashes.iter().flat_map(|clash| clash.packages).any(|one| one.owns(file))
+        }
         _ => false,
     };
     let troubles: Vec<_> =
@@ -72,10 +72,7 @@ fn not_installed(
     let names: BTreeSet<_> = troubles.iter().map(|trouble| &trouble.name).collect();
     let (module, list) = (file_name(&first.user), join(&names, ", "));
 
-    let elsewhere = |name: &&String| {
-        let mut copies = environment.inventory.find(|own| own == *name);
-        copies.find(|(_, place)| *place == Place::Prefix).and_then(|(file, _)| file.parent())
-    };
+    let elsewhere = |name: &&String| environment.inventory.prefix_folder_of(name);
     // A toolkit's folder on the search path would also shadow NVIDIA's wheels.
     let has_wheels =
         environment.wheels.packages().iter().any(|one| one.name.starts_with("nvidia-cu"));
