@@ -106,7 +106,8 @@ def test_the_pools_own_frees_are_not_the_programs(on_pool, reports):
 
 @pytest.mark.parametrize("target", ["cuda-13"])
 def test_a_dry_run_leaves_the_vendors_pool(shim, program):
-    result = program("pool", "freed_twice", shim.on(allocator="pool", mode="dry-run"))
+    """Only gpushim's pool has the figures that the scenario expects."""
+    result = program("pool", "figures", shim.on(allocator="pool", mode="dry-run"))
     assert any("pool would serve" in line for line in said(result))
     assert result.status != 0
 
