@@ -48,9 +48,9 @@ def listed(info: Path) -> list[str]:
 class Environment:
     """One on a machine with an NVIDIA GPU, whose driver is simulated."""
 
-    def __init__(self, folder: Path) -> None:
-        # Advice has to survive such a name.
-        self.prefix = folder / "it's an env"
+    def __init__(self, folder: Path, name: str = "it's an env") -> None:
+        """Advice has to survive such a name."""
+        self.prefix = folder / name
         self.wheelhouse = folder / "wheelhouse"
         self.wheelhouse.mkdir(parents=True)
         venv.create(self.prefix, symlinks=True)

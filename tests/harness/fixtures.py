@@ -391,6 +391,18 @@ WHEEL_BUILDER = Wheels(
 )
 CMAKE = PythonPackages("cmake", ("cmake==4.5.1",))
 
+# Only scripts/demo fetches these. Of the large wheels they have just what its scenes read.
+_PYTHON = "py{}.{}".format(*sys.version_info)
+DEMO_CUPY = cut_down(
+    f"demo-cupy-{_PYTHON}",
+    "cupy-cuda12x==13.6.0 nvidia-cuda-nvrtc-cu12==12.1.105",
+    *("cupy_backends/*.py", "cupy_backends/cuda/api/*.so", "cupy_backends/cuda/_softlink*.so"),
+    *("cupy_backends/cuda/stream*.so", "cupy_backends/cuda/libs/nvrtc*.so", "*/libnvrtc*.so.*"),
+    "cupy/_environment.py",
+)
+DEMO_ONNXRUNTIME = PythonPackages("demo-onnxruntime", ("onnxruntime==1.22.0", "numpy==2.2.6"))
+DEMO_ONNXRUNTIME_GPU = cut_down(f"demo-onnxruntime-gpu-{_PYTHON}", "onnxruntime-gpu==1.22.0")
+
 # Only scripts/lint fetches it.
 CARGO_DENY = Conda("cargo-deny", ("cargo-deny=0.19.0",), ("libgcc",))
 
