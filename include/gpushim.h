@@ -1,5 +1,5 @@
 // gpushim: lazy calls, locked handle maps, BLAS handles, fences, allocation and devices, for CUDA
-// and HIP alike. docs/c-api.md is the guide; docs/concurrency.md has the guarantees and limits.
+// and HIP alike. docs/c-api.md is the guide, with the guarantees and limits.
 //
 // - A function returns 0, a gpushim_status, or the status of a callback of yours that failed.
 //   One that returns a pointer fails with null. gpushim_last_error() then says why.

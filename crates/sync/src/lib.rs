@@ -2,7 +2,7 @@
 //! and a [`Fence`], and the books of a stream-ordered [`pool`].
 //!
 //! No lock is held while a caller's code runs, destructors included, so that code may come back in,
-//! block or unwind. docs/concurrency.md has the guarantees, the limits and the rules for `fork`.
+//! block or unwind. docs/c-api.md has the guarantees, the limits and the rules for `fork`.
 
 mod claim;
 mod fence;
