@@ -19,6 +19,7 @@ pub mod report;
 pub mod rules;
 pub mod settings;
 pub mod triage;
+pub mod troubles;
 mod version;
 mod words;
 

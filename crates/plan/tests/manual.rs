@@ -1,12 +1,14 @@
-//! Two pages of the manual, and the README's table of fixes, are generated.
+//! Three pages of the manual, and the README's table of fixes, are generated.
 //! `UPDATE_DOCS=1 cargo test` rewrites them.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 use std::{env, fs};
 
 use gpushim_plan::rules::{Description, Grade};
 use gpushim_plan::settings::SETTINGS;
+use gpushim_plan::troubles::{self, LINES, Trouble};
 use gpushim_plan::{Fix, join};
 
 const MARK: &str = "<!-- Generated from here on: UPDATE_DOCS=1 cargo test -->\n";
@@ -70,5 +72,58 @@ fn the_page_of_fixes_is_current() -> std::fmt::Result {
         }
     }
     check("docs/fixes.md", &page);
+    Ok(())
+}
+
+/// A list item, and the error texts that it belongs under.
+type Answer = (&'static [&'static str], String);
+
+fn cured_by(fix: Fix) -> Answer {
+    let (name, about) = (fix.name(), fix.about());
+    let (symptom, summary) = (about.symptom, about.summary);
+    (about.errors, format!("- {symptom} With [`{name}`](fixes.md#{name}), {summary}.\n"))
+}
+
+fn advice_on(trouble: &Trouble) -> Answer {
+    let rules = match join(trouble.rules.iter().map(|rule| format!("`{rule}`")), ", ") {
+        none if none.is_empty() => none,
+        some => format!(" ({some})"),
+    };
+    (trouble.errors, format!("- {} {}{rules}\n", trouble.cause, trouble.cure))
+}
+
+#[test]
+fn the_page_of_troubles_is_current() -> std::fmt::Result {
+    let fixes = Fix::ALL.iter().map(|&fix| cured_by(fix));
+    let answers: Vec<_> = fixes.chain(troubles::all().map(advice_on)).collect();
+    let list = |wanted: &dyn Fn(&[&str]) -> bool| -> String {
+        answers.iter().filter(|(errors, _)| wanted(errors)).map(|(_, item)| &**item).collect()
+    };
+
+    // Texts that have the same answers share a section.
+    let mut texts_of = BTreeMap::<String, Vec<&str>>::new();
+    for &error in answers.iter().flat_map(|(errors, _)| *errors) {
+        let texts = texts_of.entry(list(&|errors| errors.contains(&error))).or_default();
+        if !texts.contains(&error) {
+            texts.push(error);
+        }
+    }
+    let mut sections: Vec<_> = texts_of.into_iter().collect();
+    sections.sort_by_key(|(_, texts)| texts[0].trim_start_matches('\'').to_lowercase());
+
+    let mut page = "\n## By error text\n".to_owned();
+    for (items, texts) in sections {
+        writeln!(page)?;
+        for text in texts {
+            writeln!(page, "### `{text}`")?;
+        }
+        write!(page, "\n{items}")?;
+    }
+    write!(page, "\n## With no error text\n\n{}", list(&|errors| errors.is_empty()))?;
+    page += "\n## Lines from gpushim\n\n| the line has | what it means |\n|---|---|\n";
+    for Trouble { errors, cause, cure, .. } in LINES {
+        writeln!(page, "| `{}` | {cause} {cure} |", errors.join("`, `"))?;
+    }
+    check("docs/troubleshooting.md", &page);
     Ok(())
 }

@@ -24,7 +24,12 @@ pub(super) const ABOUT: About = About {
     upstream: "Proposed, and not in CTranslate2 4.9.4.",
     links: &["https://github.com/OpenNMT/CTranslate2/pull/2044"],
     evidence: &[
-        Evidence { vendor: "NVIDIA", grade: Grade::Reproduced, seen_on: "CTranslate2 4.9.4" },
+        Evidence {
+            vendor: "NVIDIA",
+            grade: Grade::Reproduced,
+            seen_on: "CTranslate2 4.9.4, with stand-ins for its helpers that select a device and \
+                      copy, and no model",
+        },
         Evidence {
             vendor: "AMD",
             grade: Grade::Modelled,

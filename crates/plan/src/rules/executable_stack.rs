@@ -12,7 +12,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 pub(super) const ABOUT: About = About {
-    summary: "with `+executable-stack`, an old wheel loads on glibc 2.41",
+    summary: "an old wheel loads on glibc 2.41, once `GPUSHIM_FIXES=+executable-stack` is set",
     symptom: "CTranslate2 4.3 to 4.5, or an old PyTorch for ROCm, does not import.",
     errors: &["cannot enable executable stack as shared object requires"],
     applies_to: "A Python process that opens a GPU library which asks for an executable stack, \

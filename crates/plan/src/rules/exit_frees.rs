@@ -26,7 +26,8 @@ pub(super) const ABOUT: About = About {
     applies_to: "HIP 5.7 and later, when another thread frees or destroys something while HIP shuts down.",
     limits: "It waits two seconds at most. A skipped call reports success. The exiting thread's \
              calls always go through. `hipSetDevice` is skipped too, as it often precedes a free. \
-             Any other HIP call during the shutdown can still crash it.",
+             Any other HIP call during the shutdown can still crash it. A free that a signal \
+             handler has jumped out of is waited for in full.",
     upstream: "Not fixed in HIP 7.2.4.",
     links: &["https://github.com/ROCm/rocm-systems/pull/3004"],
     evidence: &[Evidence {

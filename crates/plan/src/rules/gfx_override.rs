@@ -28,7 +28,7 @@ pub(super) const ABOUT: About = About {
              6.3 it renames every GPU, so there all must be gfx103x. An integrated GPU is not \
              enabled beside a discrete one that works, NVIDIA's included. Code for the card's own \
              name that is loaded later no longer runs. Other cards, and a build that is loaded \
-             after HIP has started, get [advice](amd-code.md) when they fail.",
+             after HIP has started, get [advice](starting.md#amd) when they fail.",
     upstream: "A build for `gfx10-3-generic` serves all these cards from HIP 6.4 on.",
     links: &[
         "https://github.com/ROCm/legacy-rocm-build/issues/887",

@@ -1,6 +1,7 @@
 //! An `HSA_OVERRIDE_GFX_VERSION` that ROCr cannot parse, which keeps it from starting.
 
 use super::about::{About, Evidence};
+use super::no_gpu;
 use super::rule::{Finding, Remedy, Rule};
 use crate::amd::{self, ASSUMED_HIP, Processor};
 use crate::devices::{Detail, Edit, Hidden, Machine, OVERRIDE, Variables, Vendor};
@@ -22,7 +23,7 @@ pub(super) const RULE: Rule = Rule {
 pub(super) const ABOUT: About = About {
     summary: "an empty or misspelt `HSA_OVERRIDE_GFX_VERSION` no longer hides every GPU",
     symptom: "The program finds no GPU, typically in a container that passes `${VAR:-}`.",
-    errors: &["No HIP GPUs are available", "no ROCm-capable device is detected"],
+    errors: no_gpu::AMD,
     applies_to: "A machine with an AMD GPU, when `HSA_OVERRIDE_GFX_VERSION` or a node's own is \
                  empty at process start, or names a processor as `gfx1030` or `\"10.3.0\"` does.",
     limits: "A value that names no known processor gets a warning and stays as it is. Whether \

@@ -1,6 +1,7 @@
 //! A mask such as `[0, 1]`, which a person can read and the runtime cannot.
 
 use super::about::{About, Evidence, Grade};
+use super::no_gpu;
 use super::rule::{Finding, Remedy, Rule};
 use crate::devices::{
     CUDA_MASK, Detail, Edit, HIP_MASK, MASKS, MAX_GPUS, Machine, OVERRIDE, Variables, Vendor,
@@ -25,11 +26,7 @@ pub(super) const ABOUT: About = About {
     summary: "a `*_VISIBLE_DEVICES` such as `[0, 1]`, which leaves no GPU, means what it \
               plainly says",
     symptom: "The program finds no GPU, or quietly runs on the CPU.",
-    errors: &[
-        "No HIP GPUs are available",
-        "no ROCm-capable device is detected",
-        "no CUDA-capable device is detected",
-    ],
+    errors: no_gpu::ANY,
     applies_to: "A `ROCR_`, `HIP_` or `CUDA_VISIBLE_DEVICES` at process start that leaves no GPU, \
                  and is a list in another spelling, a range or `all`.",
     limits: "A mask that leaves some GPUs, repeats one or has no plain meaning gets a warning and \

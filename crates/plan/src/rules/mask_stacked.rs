@@ -3,6 +3,7 @@
 //! It is HIP's that gives way. Without ROCr's, a worker's own `0` would be someone else's GPU.
 
 use super::about::{About, Evidence};
+use super::no_gpu;
 use super::rule::{Finding, Remedy, Rule};
 use crate::amd::{self, ASSUMED_HIP};
 use crate::devices::{
@@ -26,7 +27,7 @@ pub(super) const RULE: Rule = Rule {
 pub(super) const ABOUT: About = About {
     summary: "the same list in two stacked masks, which leaves no GPU, is applied once",
     symptom: "A job finds no GPU unless it was given GPU 0, typically under Slurm.",
-    errors: &["No HIP GPUs are available", "no ROCm-capable device is detected"],
+    errors: no_gpu::AMD,
     applies_to: "A machine with no NVIDIA GPU, when `ROCR_VISIBLE_DEVICES` and `HIP_` or \
                  `CUDA_VISIBLE_DEVICES` hold the same numbers at process start and leave no GPU.",
     limits: "`ROCR_VISIBLE_DEVICES` stays as it is. Masks that leave some GPUs get a warning and \

@@ -1,4 +1,7 @@
 //! Metal starts a queue's command buffers in order, but a later one can finish first.
+//!
+//! PyTorch waits only for its last buffer, which after `commitAndContinue` may be empty. A wait must
+//! never cover an uncommitted buffer, which is how PyTorch's withdrawn fix hung.
 
 use super::about::{About, Evidence, Grade};
 use super::rule::{Remedy, Rule};
@@ -20,7 +23,8 @@ pub(super) const ABOUT: About = About {
                  buffers ahead of it in its queue have finished.",
     limits: "macOS is untested: nobody has run gpushim there. A wait on a buffer that is never \
              committed still never ends. A non-blocking copy whose source is freed too soon is a \
-             different fault, with the same report.",
+             different fault, with the same report. It hooks Metal's private class \
+             `_MTLCommandBuffer`, and nothing if that is renamed.",
     upstream: "PyTorch's fix was reverted, because its wait could last for ever.",
     links: &[
         "https://github.com/pytorch/pytorch/issues/139550",

@@ -3,6 +3,7 @@
 mod about;
 mod description;
 mod facts;
+pub(crate) mod no_gpu;
 mod rule;
 mod verdict;
 

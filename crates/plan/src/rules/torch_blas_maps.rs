@@ -21,7 +21,8 @@ pub(super) const ABOUT: About = About {
     limits: "2.9 is covered fully. So are 2.0 to 2.7, going by their headers, which give no other \
              code a way to the map. 2.8 is covered in part: its cuBLASLt code reaches a map \
              directly. As with upstream's lock, a clear can still free a workspace that another \
-             thread's kernel is using.",
+             thread's kernel is using. A pointer from `dlsym` bypasses the lock. Threads also \
+             take turns to create a handle.",
     upstream: "Fixed in PyTorch 2.10.0.",
     links: &["https://github.com/pytorch/pytorch/pull/167722"],
     evidence: &[

@@ -1,4 +1,6 @@
 //! `torch.cuda._lazy_call` runs its callback under a lock that the callback may need again.
+//!
+//! The cure does what PyTorch 2.15 does, and leaves every other call to the original.
 
 use super::about::{About, Evidence, Grade};
 use super::rule::{Remedy, Rule};

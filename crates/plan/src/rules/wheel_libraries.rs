@@ -11,15 +11,21 @@ pub(super) const RULE: Rule = Rule {
     action: "load pip's copy, with all its parts from the same folder",
 };
 
+/// A library that is not installed gives the same.
+pub(crate) const ERRORS: &[&str] = &[
+    "Library libcublas.so.12 is not found or cannot be loaded",
+    "Failed to load library libonnxruntime_providers_cuda.so",
+    "Cannot dlopen some GPU libraries",
+    "CuPy failed to load libnvrtc.so.12",
+    "Could not load library libcudnn_ops_infer.so.8",
+    "cannot open shared object file",
+];
+
 pub(super) const ABOUT: About = About {
     summary: "NVIDIA's libraries that pip installed are found",
     symptom: "CTranslate2 and faster-whisper stop because they cannot load cuBLAS or cuDNN. ONNX \
               Runtime and TensorFlow run on the CPU, and CuPy does not import.",
-    errors: &[
-        "Library libcublas.so.12 is not found or cannot be loaded",
-        "Failed to load library libonnxruntime_providers_cuda.so",
-        "Cannot dlopen some GPU libraries",
-    ],
+    errors: ERRORS,
     applies_to: "A Python process that opens one of NVIDIA's libraries for CUDA 11 to 13, or a \
                  module that links one, when the loader cannot find it and a wheel has it.",
     limits: "It never loads from the current directory, for another CUDA major version, or beside \

@@ -15,7 +15,11 @@ pub(super) const ABOUT: About = About {
     summary: "an older CUDA on the search path does not break a wheel",
     symptom: "With a CUDA toolkit or a cuDNN in `LD_LIBRARY_PATH`, JAX runs on the CPU, or \
               PyTorch refuses its cuDNN.",
-    errors: &["Unable to load cuSPARSE", "cuDNN version incompatibility"],
+    errors: &[
+        "Unable to load cuSPARSE",
+        "undefined symbol: __nvJitLink",
+        "cuDNN version incompatibility",
+    ],
     applies_to: "A Python process in which the loader would choose a copy of one of NVIDIA's \
                  libraries that lacks a symbol, or a cuDNN older than a loaded package requires, \
                  when a wheel has a copy that does not.",
