@@ -10,9 +10,9 @@ const ABI: u32 = 0;
 /// Imports that a process with no GPU never calls. Looking one up at start costs every process 600
 /// instructions. A name that is missing here is only slower, and one that is not used is dropped.
 const COLD_IMPORTS: &str = "
-    __cxa_atexit __xpg_strerror_r _exit _pthread_cleanup_pop _pthread_cleanup_push abort access
+    __cxa_atexit __xpg_strerror_r _exit abort access
     calloc clock_gettime clock_nanosleep close closedir dirfd dladdr dladdr1 dlerror dlinfo dlvsym dup2
-    free fstat64 getauxval getcwd getenv gethostname getpid gnu_get_libc_version kill lseek64 malloc memcmp memfd_create memmem
+    free fstat64 getauxval getcwd getenv gethostname getpid getrlimit gnu_get_libc_version kill lseek64 malloc memcmp memfd_create memmem
     memmove memset mkdir mmap64 mprotect munmap on_exit open64 opendir pause pipe2 poll
     posix_memalign prctl pread64 pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_create pthread_detach pthread_key_create pthread_key_delete pthread_once pthread_self

@@ -53,7 +53,7 @@ def doctor(copies: int, shim: Shim, folder: Path) -> float:
 BUDGETS = [
     Budget("start, ordering 8 GPUs", partial(ordering, 8), 2e-3),
     Budget("start, ordering 256 GPUs", partial(ordering, 256)),
-    Budget("gpushim report, 10,000 files", partial(summary, 10_000), 2),
+    Budget("gpushim report, 10,000 files", partial(summary, 10_000), 1),
     Budget("doctor, torch", partial(doctor, 1), 1),
     Budget("doctor, ten times the packages", partial(doctor, 10), 10),
 ]

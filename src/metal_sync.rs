@@ -107,7 +107,7 @@ unsafe extern "C-unwind" fn commit(receiver: Object, selector: Selector) {
 unsafe extern "C-unwind" fn wait_until_completed(receiver: Object, selector: Selector) {
     // SAFETY: as for `commit`.
     unsafe {
-        let _in_call = hangs::limit().and_then(|_| hangs::enter(name_of_wait(receiver), 0));
+        let _in_call = hangs::limit().and_then(|_| hangs::enter(name_of_wait(receiver)));
         (metal().wait)(receiver, selector);
         if !CATCHING_UP.replace(true) {
             with_queue(receiver, open_if_started);

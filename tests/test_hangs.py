@@ -13,10 +13,9 @@ import pytest
 
 from harness import amd, compiler, cuda, fixtures, torch, toy, watch
 from harness import shim as builds
-from harness.cache import ROOT
 from harness.process import run
 from harness.shim import said
-from harness.watch import running, toy_calls
+from harness.watch import running, stuck_in, toy_calls
 
 HUNG = 86
 STUCK_TORCH = watch.SOURCES / "stuck_torch.py"
@@ -25,24 +24,6 @@ STUCK_TORCH = watch.SOURCES / "stuck_torch.py"
 @pytest.fixture
 def gpu(tmp_path):
     return amd.machine(tmp_path / "sysroot", [watch.GPU])
-
-
-def until(condition):
-    deadline = time.monotonic() + toy.DEADLOCK
-    while not (answer := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return answer
-
-
-def stuck_in(reports, function):
-    """Waits for that hang. On a busy machine HIP's start may have outlasted the limit before it."""
-
-    def find():
-        hangs = (hang for report in reports.all() for hang in report["hangs"])
-        return next((h for h in hangs if h["function"] == function and not h["returned"]), None)
-
-    return until(find)
 
 
 @pytest.mark.parametrize(
@@ -78,8 +59,7 @@ def test_a_stuck_call_is_reported_once_and_so_is_its_return(
     assert f"gpushim: {function} on thread {child.pid} returned after all" in stderr
     assert reports.one()["state"] == "exited"
     assert all(hang["returned"] for hang in reports.one()["hangs"])
-    documented = re.findall(r"^\| `(\w+)`", (ROOT / "docs/report.md").read_text(), re.MULTILINE)
-    assert {*hang, *hang["caller"]} <= set(documented)
+    assert builds.undocumented([*hang, *hang["caller"]]) == set()
 
 
 @pytest.mark.parametrize("lock", ["dlopen", "list-lock"])

@@ -26,9 +26,9 @@ def test_the_odd_process_comes_first(shim, tmp_path):
     applied = [{"name": "hip-pool-retry", "state": "applied", "count": 2}]
     write(tmp_path, 3, in_flight=[], last_call={"function": "hipMalloc"}, fixes=applied)
     assert run([shim.command, "report", tmp_path]).ok().lines == [
-        "5 processes",
-        "rank 3 (node7, pid 103): in no GPU call while others wait; last call: hipMalloc",
-        "ranks 0-2, 4 (4 processes): hung in hipFree",
+        "5 processes; rank 3 (node7, pid 103) kept the others waiting",
+        "rank 3 (node7, pid 103): running, in no GPU call while others wait; last call: hipMalloc",
+        "ranks 0-2, 4 (4 processes): only waited, and hung in hipFree",
         "ranks 5-7: missing, with no report",
         "hip-pool-retry applied in rank 3 (node7, pid 103)",
     ]
@@ -37,7 +37,6 @@ def test_the_odd_process_comes_first(shim, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"updated": "2026-03-02T09:00:00.000Z"}, "stopped reporting"),
         ({"runtimes": [{"api": "hip", "path": "", "version": "6.3"}]}, "on hip 6.3"),
         ({"hangs": [{"function": "hipFree", "returned": True}]}, "hung earlier in hipFree"),
         ({"state": "exited"}, "exited"),
@@ -84,7 +83,7 @@ def test_ten_thousand_like_reports_make_one_line(tmp_path, reports):
     for rank in range(10_000):
         (tmp_path / f"{rank}.json").write_text(text.replace('"RANK"', str(rank)))
     result = run([shim.command, "report", tmp_path]).ok()
-    assert result.lines == ["10000 processes", "ranks 0-9999 (10000 processes): exited"]
+    assert result.lines == ["10000 processes", "ranks 0-9999 (10000 processes): finished"]
 
 
 def status_of(shim, *setups):

@@ -49,7 +49,7 @@ def test_name_version_and_flags_choose_the_function(
     ("driver", "question", "answer"),
     [
         (FUTURE, (V2, "cuMemAlloc", FUTURE, 0), "libcuda.so.1"),
-        (LATEST, (V2, "cuMemcpyHtoD", 7000, PER_THREAD), "libcuda.so.1"),
+        (LATEST, (V2, "cuStreamGetFlags", 7000, PER_THREAD), "libcuda.so.1"),
         (LATEST, (V2, "cuNothing", 12000, 0), "null"),
         (LATEST, (V1, "cuNothing", 12000, 0), "null"),
         (LATEST, (V2, "cuMemAllocAsync", 11010, 0), "null"),
@@ -73,7 +73,9 @@ def test_all_else_passes_untouched(shim, reports, private, driver, question, ans
     assert ask(question, shim.on(report_dir=reports), machine) == without
 
 
-@pytest.mark.parametrize("settings", [{"fixes": "none"}, {"mode": "off", "log": "trace"}])
+@pytest.mark.parametrize(
+    "settings", [{"fixes": "none", "log": "off"}, {"mode": "off", "log": "trace"}]
+)
 def test_a_function_that_nothing_wants_is_the_drivers_own(shim, settings):
     result = ask((V2, "cuMemAlloc", 13000, 0), shim.on(**settings), cuda.machine())
     assert result.lines[1] == "libcuda.so.1"

@@ -1,7 +1,6 @@
 """Each process that uses a GPU keeps one JSON report up to date."""
 
 import json
-import re
 import signal
 import socket
 from datetime import UTC, datetime, timedelta
@@ -9,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from harness import cuda
-from harness.cache import ROOT, TESTS
+from harness.cache import TESTS
 from harness.process import run, variables
-from harness.shim import said
+from harness.shim import said, undocumented
 
 ONE_ALLOCATION = {"cudaMalloc": 1, "cudaFree": 1}
 
@@ -62,9 +61,8 @@ def test_it_keeps_every_field_of_schema_1_and_documents_them_all(reporting, repo
     run(steps("allocate"), reporting).ok()
     report = reports.one()
     assert report.keys() >= json.loads((TESTS / "formats/report-1.json").read_text()).keys()
-    documented = re.findall(r"^\| `(\w+)`", (ROOT / "docs/report.md").read_text(), re.MULTILINE)
     fields = {*report, *report["runtimes"][0], *report["fixes"][0], *report["last_call"]}
-    assert fields <= set(documented)
+    assert undocumented([*fields, *report["process"], *report["ending"]]) == set()
 
 
 def test_outside_a_job_there_is_no_rank(reporting, reports):

@@ -10,6 +10,8 @@ int cudaMallocAsync(size_t *block) { return *block = ++next_block, 0; }
 int cudaFree(void) { return 0; }
 int cudaFreeAsync(void) { return 0; }
 int cudaStreamSynchronize(void) { return 0; }
+int cudaMemcpyAsync(void) { return 0; }
+int cudaLaunchKernel(void) { return 0; }
 int cudaThreadExchangeStreamCaptureMode(void) { return 0; }
 int cudaSetDevice(void) { return 0; }
 int cudaGetDevice(int *device) { return *device = 0; }

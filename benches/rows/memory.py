@@ -1,4 +1,4 @@
-"""What the memory limit and the report add to an allocation and its free."""
+"""What the memory limit, the report and the watch for out-of-memory add to an allocation and its free."""
 
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,13 @@ def limited(arguments: list[str], shim: Shim, _: Path) -> Cost:
     return per_step([program, *arguments], shim.on(memory_limit="1g"), cuda.machine(), *DRIVER)
 
 
+def watched_for_failure(arguments: list[str], shim: Shim, _: Path) -> Cost:
+    """Against a process that says nothing, and so has no such layer."""
+    program = stepper(PROGRAMS / "driver_pair.c", *cuda.client_flags(13, "none", libcuda=True))
+    job = workloads.Steps([program, *arguments], cuda.machine(), DRIVER)
+    return Cost(job.instructions(shim.on(log="off")), job.instructions(shim.on()))
+
+
 def reported(shim: Shim, folder: Path) -> Cost:
     job = workloads.runtime_call("malloc_pair.c", *null_cuda.ASKED)
     return workloads.cost(job, shim.on(report_dir=folder))
@@ -26,6 +33,7 @@ def reported(shim: Shim, folder: Path) -> Cost:
 ROWS = [
     Row("cuMemAlloc and free, memory limit", partial(limited, []), 300),
     Row("cuMemAllocAsync and free, memory limit", partial(limited, ["async"]), 300),
-    # The target is 300, and is missed: see docs/performance.md.
-    Row("cudaMalloc and free, report", reported, 370),
+    Row("cuMemAlloc, out-of-memory's layer", partial(watched_for_failure, []), 20),
+    Row("cuMemAllocAsync, out-of-memory's layer", partial(watched_for_failure, ["async"]), 20),
+    Row("cudaMalloc and free, report", reported, 300),
 ]

@@ -64,7 +64,7 @@ MODULES = (
         "nvml",
         fixtures.NVML_HEADERS,
         "include/nvml.h",
-        "nvmlDevice_t nvmlPciInfo_t nvmlMemory_t NVML_DEVICE_(UUID|NAME)_V2_BUFFER_SIZE",
+        "nvmlDevice_t nvml(PciInfo|Memory|ProcessInfo)_t NVML_DEVICE_(UUID|NAME)_V2_BUFFER_SIZE",
         options=("--with-derive-default",),
     ),
 )

@@ -3,6 +3,7 @@
 
 mod failed_start;
 pub mod no_code;
+pub mod out_of_memory;
 
 use gpushim_abi::{Api, Function, Role};
 use gpushim_host::log::{self, Level};

@@ -36,6 +36,7 @@ pub fn runtime_at(api: Api, address: usize) -> Option<&'static Runtime> {
     runtime.prepare_once(|| {
         fixes::prepare(runtime);
         too_late::prepare(runtime);
+        calls::prepare();
         if api == Api::Hip {
             copies::look_for_two();
             if log::shows(Level::Warn) {
@@ -71,7 +72,12 @@ pub fn route_for_caller(
 /// runtime that will serve the calls.
 pub fn import_of(function: Function, target: usize, runtime: usize) -> usize {
     let route = route_in(function, target, runtime);
-    route.and_then(|route| or_warn(route.thunk(), function)).unwrap_or(target)
+    // No check rides on a launch or a poll, so unless it is watched it costs not even a jump.
+    let pointer = match function.role() {
+        Role::Work | Role::Poll => Route::pointer,
+        _ => Route::thunk,
+    };
+    route.and_then(|route| or_warn(pointer(route), function)).unwrap_or(target)
 }
 
 /// The pointer to give `caller` in place of `target`, which is `function`.
@@ -135,13 +141,14 @@ fn layers(runtime: &'static Runtime, function: Function) -> Vec<Layer> {
         fixes::layers(runtime, function)
             .chain(too_late::layer(function))
             .chain(diagnoses::layer(function))
+            .chain(diagnoses::out_of_memory::layer(function))
     };
     // A resolver's answers need wrapping only if some function could want a layer.
     let mut siblings = Function::exported().filter(|other| other.api() == function.api());
     let wraps = function.role() == Role::LookUp
         && (calls::is_wanted() || siblings.any(|other| own(other).next().is_some()));
     let wrapper = wraps.then(|| Layer::new(Stage::Notes, wrap_answer));
-    calls::layers(function).chain(own(function)).chain(wrapper).collect()
+    calls::layer(function).into_iter().chain(own(function)).chain(wrapper).collect()
 }
 
 /// The layer on a resolver, which gives the caller a route in place of the vendor's function.

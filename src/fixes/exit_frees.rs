@@ -123,18 +123,25 @@ extern "C-unwind" fn among_layers(call: &Call, next: Next) -> usize {
     next.call(call)
 }
 
-extern "C-unwind" fn alone(first: usize, second: usize, route: &'static Route) -> usize {
+extern "C-unwind" fn alone(
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    route: &'static Route,
+) -> usize {
     #[cold]
     #[inline(never)]
-    fn late(first: usize, second: usize, route: &Route) -> usize {
+    fn late(a: usize, b: usize, c: usize, d: usize, e: usize, route: &Route) -> usize {
         // SAFETY: as below.
-        skip(route).unwrap_or_else(|| unsafe { route.call_target(first, second) })
+        skip(route).unwrap_or_else(|| unsafe { route.call_target([a, b, c, d, e]) })
     }
     let Some(_in_flight) = InFlight::admit(route.runtime) else {
-        return late(first, second, route);
+        return late(a, b, c, d, e, route);
     };
     // SAFETY: those are the caller's own words, and a short handler's function takes no more.
-    unsafe { route.call_target(first, second) }
+    unsafe { route.call_target([a, b, c, d, e]) }
 }
 
 /// Ends when dropped, also if an exception passes.

@@ -10,11 +10,11 @@ mod gfx_override;
 mod hip_missing_arch;
 mod hip_pool_retry;
 mod hip_pool_reuse;
-mod memory_limit;
+pub mod memory_limit;
 #[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
-mod pool;
+pub mod pool;
 mod pool_unsupported;
 mod process_facts;
 mod shown_variables;
@@ -33,6 +33,7 @@ use gpushim_runtimes::{Layer, Runtime};
 
 use self::cure::Cure;
 use crate::attempt::attempt;
+use crate::watch::{children, leaving};
 
 /// [`driver_library`] and [`wheels`] need none of a [`Cure`]'s ways in: the `dlopen` hook calls them.
 const CURES: &[(Fix, &dyn Cure)] = &[
@@ -94,7 +95,9 @@ impl Interest {
         }
         if self.is_python {
             wheels::note_python();
+            children::python_starting(address);
         }
+        leaving::module_starting(address);
         if let Some(fix) = self.has_variable_from {
             shown_variables::library_starting(fix, address);
         }

@@ -3,18 +3,22 @@
 use gpushim_abi::Function;
 use gpushim_plan::report::{CallEntry, Report, RuntimeEntry};
 
-use super::counts;
 pub(super) use super::counts::reset_in_child;
+use super::hangs::slots;
+use super::{counts, failures};
 use gpushim_runtimes::{Runtime, live_blocks};
 
 /// A report with only those fields filled in.
 pub(super) fn so_far() -> Report {
     let entry = |function: Function| CallEntry { function: function.name().to_owned() };
+    let in_flight = slots::in_flight().filter_map(|call| Function::exported_as(call.name));
     Report {
+        out_of_memory: failures::OUT_OF_MEMORY.get(),
+        sticky_error: failures::STICKY_ERROR.get(),
         runtimes: runtimes(),
         calls: counts::all().map(|(function, n)| (function.name().to_owned(), n)).collect(),
         memory: live_blocks::devices(),
-        in_flight: counts::in_flight().map(entry).collect(),
+        in_flight: in_flight.map(entry).collect(),
         last_call: counts::last().map(entry),
         ..Report::default()
     }

@@ -6,12 +6,14 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use gpushim_plan::hang::Caller;
+use gpushim_plan::call_site::Caller;
 use gpushim_plan::maps;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, PT_LOAD, SHT_DYNSYM, SHT_SYMTAB, STT_FUNC, Sym64};
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym};
 use object::read::{ReadCache, ReadRef};
+
+use super::demangler;
 
 /// A longer name is cut short.
 const MAX_NAME: u64 = 1024;
@@ -23,10 +25,12 @@ pub fn at(return_address: usize) -> Option<Caller> {
     let mapping = maps::files(&maps).find(|mapping| mapping.addresses.contains(&call))?;
     let offset = call - mapping.addresses.start + mapping.offset;
     let file = File::open(Path::new(OsStr::from_bytes(mapping.path))).ok();
+    let symbol = file.and_then(|file| function_at(file, offset));
     Some(Caller {
         library: String::from_utf8_lossy(mapping.path).into_owned(),
         offset,
-        symbol: file.and_then(|file| function_at(file, offset)),
+        demangled: symbol.as_deref().and_then(demangler::demangled),
+        symbol,
     })
 }
 

@@ -2,46 +2,51 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::process;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
-use std::{fs, io, thread};
+use std::time::Duration;
 
-use gpushim_plan::report::{FixEntry, ProcessState, Report, SCHEMA};
+use gpushim_machine::process_mark;
+use gpushim_plan::ending::{Ending, Way};
+use gpushim_plan::report::{FixEntry, ProcessMark, ProcessState, REFRESH, Report, SCHEMA};
 use gpushim_plan::settings::Mode;
 use gpushim_plan::{Fix, Identity};
 
 #[cfg(target_os = "linux")]
 use super::activity;
-use super::{hangs, outcomes};
+use super::requests::Requests;
+use super::{clock, hangs, outcomes, report_file};
 use gpushim_host::fork::{self, Shared};
 use gpushim_host::log::warn;
 use gpushim_host::signals::Blocked;
 use gpushim_host::system;
 use gpushim_host::threads::{self, Background};
-use gpushim_host::{contain, environment, keep, settings, signals};
-
-/// A process that is killed leaves a report at most this old.
-const REFRESH: Duration = Duration::from_secs(2);
+use gpushim_host::{contain, environment, keep, settings};
 
 /// How long a stalled file server may hold up a thread of the program's, and only once.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
-const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 struct Writer {
     /// Taken once: our threads must not read an environment that the program may change.
     identity: Identity,
     path: PathBuf,
-    is_exiting: AtomicBool,
-    /// The state in the file. Held during a write, so a fork does not wait for it, and a forked
-    /// child has a writer of its own.
-    file: Mutex<ProcessState>,
-    /// How many writes have been requested, and how many of those the file reflects.
-    requested: AtomicU32,
-    completed: AtomicU32,
+    started: String,
+    mark: Option<ProcessMark>,
+    life: Shared<Life>,
+    /// Whether the file has had its last write. Held during a write, so a fork does not wait for
+    /// it, and a forked child has a writer of its own.
+    is_final: Mutex<bool>,
+    requests: Requests,
     has_complained: AtomicBool,
-    has_stalled: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+enum Life {
+    Running,
+    /// macOS does not tell the status.
+    Ending(Option<Way>),
 }
 
 /// It does all the writing. A signal handler that calls `exit` may have interrupted `malloc`, so
@@ -49,6 +54,8 @@ struct Writer {
 static THREAD: Background = Background::new(c"gpushim", keep_writing);
 static BEGUN: AtomicBool = AtomicBool::new(false);
 static WRITER: Shared<Option<&Writer>> = Shared::new(None);
+/// The pid that the writer is for.
+static KEPT_BY: AtomicU32 = AtomicU32::new(0);
 
 /// Where reports go, if the user wants them.
 pub fn folder() -> Option<&'static Path> {
@@ -57,13 +64,8 @@ pub fn folder() -> Option<&'static Path> {
 
 /// Called by our constructor.
 pub fn set_up() {
-    extern "C" fn exiting() {
-        contain(|| {
-            let writer = Writer::own()?;
-            writer.is_exiting.store(true, Relaxed);
-            writer.request_write();
-            Some(())
-        });
+    fn exiting(status: Option<u8>) {
+        contain(|| end(status.map(Way::Status)));
     }
     extern "C" fn in_child() {
         #[cfg(target_os = "linux")]
@@ -80,6 +82,20 @@ pub fn set_up() {
         // SAFETY: a plain function of a library that is never unloaded.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
+}
+
+/// Writes the report for the last time.
+pub(super) fn end(way: Option<Way>) {
+    if let Some(writer) = Writer::own() {
+        writer.life.with(|life| *life = Life::Ending(way));
+        writer.request_write();
+    }
+}
+
+/// Takes no lock.
+#[cfg(target_os = "linux")]
+pub(super) fn is_kept_by(pid: u32) -> bool {
+    KEPT_BY.load(Relaxed) == pid
 }
 
 #[cfg(target_os = "linux")]
@@ -118,31 +134,28 @@ fn begin_now() -> bool {
 fn keep_writing() {
     let Some(writer) = Writer::own() else { return };
     while THREAD.should_continue() {
-        let seen = writer.requested.load(Acquire);
-        contain(|| writer.write());
-        system::wait(&writer.requested, seen, REFRESH);
+        writer.requests.serve(|| _ = contain(|| writer.write()));
+        writer.requests.wait(REFRESH);
     }
     // If the program has other threads, the next call of one of them brings this one back.
     BEGUN.store(false, Relaxed);
-    contain(|| writer.write());
+    writer.requests.serve(|| _ = contain(|| writer.write()));
     THREAD.end();
 }
 
 impl Writer {
     fn install(folder: &Path) -> &'static Self {
         let identity = environment::identity();
-        // Containers that share a folder can also share a host name and a process id.
-        let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let path = folder.join(identity.expand(format!("%h-%p-{moment:x}.json").as_ref()));
+        KEPT_BY.store(identity.pid, Relaxed);
         let writer: &Self = keep(Box::new(Self {
+            path: report_file::new_path(folder, &identity),
             identity,
-            path,
-            is_exiting: false.into(),
-            file: ProcessState::Running.into(),
-            requested: 0.into(),
-            completed: 0.into(),
+            started: clock::now(),
+            mark: process_mark::own(),
+            life: Shared::new(Life::Running),
+            is_final: false.into(),
+            requests: Requests::new(),
             has_complained: false.into(),
-            has_stalled: false.into(),
         }));
         if WRITER.with(|slot| slot.replace(writer)).is_some() {
             // This is a forked child, so the GPU memory counted so far is its parent's.
@@ -154,49 +167,47 @@ impl Writer {
 
     /// This process's writer. A forked child inherits its parent's, and must leave that file alone.
     fn own() -> Option<&'static Self> {
-        WRITER.with(|writer| *writer).filter(|writer| writer.identity.pid == std::process::id())
+        WRITER.with(|writer| *writer).filter(|writer| writer.identity.pid == process::id())
     }
 
     /// Asks our thread to write the report, and waits for at most [`WRITE_TIMEOUT`].
     fn request_write(&self) {
         static HAS_WARNED: AtomicBool = AtomicBool::new(false);
 
-        let request = self.requested.fetch_add(1, Release) + 1;
         if let Err(error) = THREAD.start() {
             if !HAS_WARNED.swap(true, Relaxed) {
                 warn!("the report will not be refreshed until exit: {error}");
             }
             return self.write();
         }
-        system::wake(&self.requested);
-        // Counted, because a preload such as libfaketime can stop the clock.
-        for _ in 0..WRITE_TIMEOUT.as_micros() / POLL_INTERVAL.as_micros() {
-            if self.completed.load(Acquire) >= request || self.has_stalled.load(Relaxed) {
-                return;
-            }
-            thread::sleep(POLL_INTERVAL);
+        if !self.requests.make(WRITE_TIMEOUT) {
+            self.complain("the file system does not answer");
         }
-        self.has_stalled.store(true, Relaxed);
-        self.complain("the file system does not answer");
     }
 
     fn write(&self) {
-        let mut state = self.file.lock().unwrap_or_else(PoisonError::into_inner);
-        let requests = self.requested.load(Acquire);
-        let mut written = Ok(());
-        if *state != ProcessState::Exited {
-            if self.is_exiting.load(Relaxed) {
-                *state = ProcessState::Exited;
-            }
-            let report = snapshot(&self.identity, *state);
-            written = signals::without_write_signals(|| replace(&self.path, &report));
+        let mut is_final = self.is_final.lock().unwrap_or_else(PoisonError::into_inner);
+        if *is_final {
+            return;
         }
-        drop(state);
+        let (state, way) = match self.life.with(|life| *life) {
+            Life::Running => (ProcessState::Running, None),
+            // A handler may yet jump out of an `abort`, so the report goes on being refreshed.
+            Life::Ending(way @ Some(Way::ABORT)) => (ProcessState::Running, way),
+            Life::Ending(way) => (ProcessState::Exited, way),
+        };
+        *is_final = state == ProcessState::Exited;
+        let report = Report {
+            started: Some(self.started.clone()),
+            process: self.mark.clone(),
+            ending: way.map(|way| Ending { way, time: clock::now() }),
+            ..snapshot(&self.identity, state)
+        };
+        let written = report_file::replace(&self.path, &report);
+        drop(is_final);
         if let Err(error) = written {
             self.complain(error);
         }
-        self.has_stalled.store(false, Relaxed);
-        self.completed.fetch_max(requests, Release);
     }
 
     fn complain(&self, cause: impl Display) {
@@ -204,15 +215,6 @@ impl Writer {
             warn!("cannot write the report {}: {cause}", self.path.display());
         }
     }
-}
-
-/// A reader sees the old report or the new one, never a part.
-fn replace(path: &Path, report: &Report) -> io::Result<()> {
-    let draft = path.with_extension("tmp");
-    let text = serde_json::to_string_pretty(report)? + "\n";
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
 /// The report as it stands, whether or not one is being kept.
@@ -240,7 +242,7 @@ fn snapshot(identity: &Identity, state: ProcessState) -> Report {
         world_size: identity.world_size,
         command: system::command_line(),
         state: if is_hung { ProcessState::Hung } else { state },
-        updated: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+        updated: clock::now(),
         fixes: Fix::ALL.iter().map(fix).collect(),
         hangs: hangs::found(),
         ..activity

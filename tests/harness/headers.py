@@ -70,14 +70,24 @@ class Headers:
             yield f'FUNCTION("{row.typedef}", {row.typedef})\n'
 
 
+def _nvccs_own_launches(major: int) -> list[Flag]:
+    """Their declarations, cut from a header that only nvcc can compile."""
+    header = fixtures.CUDA[major].path / "include/crt/device_functions.h"
+    found = re.findall(r'extern "C"[^;(]*__cudaLaunchKernel[^;]*;', header.read_text())
+    text = "\n".join(found).replace("CUDARTAPI", "")
+    folder = compiler.BUILDS / f"launches-{digest(text)}"
+    return [f"-include{fill_once(folder, lambda empty: (empty / 'h').write_text(text))}/h"]
+
+
 @cache
 def every_release() -> list[Headers]:
     releases = []
     for major in fixtures.CUDA:
         # With this, the headers declare the old and the per-thread forms under their own names.
         flags = (*cuda.headers(major), "-D__CUDA_API_VERSION_INTERNAL")
+        runtime = (*flags, "-includecuda_runtime_api.h", *_nvccs_own_launches(major))
         releases += [
-            Headers("cuda-runtime", major, "cudaStream_t", (*flags, "-includecuda_runtime_api.h")),
+            Headers("cuda-runtime", major, "cudaStream_t", runtime),
             Headers("cuda-driver", major, "CUstream", (*flags, "-includecudaTypedefs.h")),
         ]
     for major, fixture in fixtures.HIP_HEADERS.items():

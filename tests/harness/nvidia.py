@@ -50,7 +50,8 @@ def machine(folder: Path, gpus: Sequence[Gpu]) -> Setup:
     """The driver's files, and an NVML that lists the same GPUs.
 
     SIM_NVML_LOG names a file that gets a line for each start and shutdown of NVML. SIM_NVML_FAULT
-    makes its start `crash`, `hang`, or return that number.
+    makes its start `crash`, `hang`, or return that number. SIM_NVML_COMPUTING and SIM_NVML_DRAWING
+    give the bus, the pid and the bytes of each process on a GPU.
     """
     _write(folder / "dev/nvidiactl", "")
     # Minor numbers follow the order of probing, which need not be that of the bus.

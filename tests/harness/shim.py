@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -62,6 +64,12 @@ def _cargo_build(*arguments: str, **more_variables: str) -> dict[str, Path]:
 def said(result: Result) -> list[str]:
     """The lines that gpushim printed."""
     return [line for line in result.stderr.splitlines() if line.startswith("gpushim:")]
+
+
+def undocumented(fields: Iterable[str]) -> set[str]:
+    """Those of a report's fields that no table of its page has."""
+    page = (ROOT / "docs/report.md").read_text()
+    return set(fields) - set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
 
 
 @dataclass(frozen=True)

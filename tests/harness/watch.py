@@ -2,14 +2,17 @@
 
 import resource
 import subprocess
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Timer
+from typing import Any
 
 from harness import amd, compiler, hip_programs, toy
 from harness.cache import TESTS
 from harness.process import Setup
+from harness.shim import Reports
 from harness.target import TARGET
 
 SOURCES = TESTS / "programs" / "watch"
@@ -45,3 +48,21 @@ def running(command: Sequence[object], *setups: Setup) -> Iterator["subprocess.P
         finally:
             deadline.cancel()
             child.kill()
+
+
+def until(condition: Callable[[], Any]) -> Any:
+    deadline = time.monotonic() + toy.DEADLOCK
+    while not (answer := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return answer
+
+
+def stuck_in(reports: Reports, function: str) -> Any:
+    """Waits for that hang. On a busy machine HIP's start may have outlasted the limit before it."""
+
+    def find() -> Any:
+        hangs = (hang for report in reports.all() for hang in report["hangs"])
+        return next((h for h in hangs if h["function"] == function and not h["returned"]), None)
+
+    return until(find)

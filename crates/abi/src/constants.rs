@@ -32,6 +32,11 @@ common! {
     NO_DEVICE = cudaErrorNoDevice, CUDA_ERROR_NO_DEVICE, hipErrorNoDevice;
     NO_CODE_FOR_GPU =
         cudaErrorNoKernelImageForDevice, CUDA_ERROR_NO_BINARY_FOR_GPU, hipErrorNoBinaryForGpu;
+    ILLEGAL_ADDRESS = cudaErrorIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS, hipErrorIllegalAddress;
+    LAUNCH_TIMEOUT = cudaErrorLaunchTimeout, CUDA_ERROR_LAUNCH_TIMEOUT, hipErrorLaunchTimeOut;
+    FAILED_ASSERTION = cudaErrorAssert, CUDA_ERROR_ASSERT, hipErrorAssert;
+    LAUNCH_FAILED = cudaErrorLaunchFailure, CUDA_ERROR_LAUNCH_FAILED, hipErrorLaunchFailure;
+    ECC_ERROR = cudaErrorECCUncorrectable, CUDA_ERROR_ECC_UNCORRECTABLE, hipErrorECCNotCorrectable;
     INVALID_VALUE = cudaErrorInvalidValue, CUDA_ERROR_INVALID_VALUE, hipErrorInvalidValue;
     CAPTURE_INVALIDATED = cudaErrorStreamCaptureInvalidated,
         CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, hipErrorStreamCaptureInvalidated;
@@ -55,6 +60,11 @@ common! {
 }
 
 const _: () = assert!(cudaErrorUnsupportedPtxVersion == CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
+const _: () = assert!(cudaErrorHardwareStackError == CUDA_ERROR_HARDWARE_STACK_ERROR);
+const _: () = assert!(cudaErrorIllegalInstruction == CUDA_ERROR_ILLEGAL_INSTRUCTION);
+const _: () = assert!(cudaErrorMisalignedAddress == CUDA_ERROR_MISALIGNED_ADDRESS);
+const _: () = assert!(cudaErrorInvalidAddressSpace == CUDA_ERROR_INVALID_ADDRESS_SPACE);
+const _: () = assert!(cudaErrorInvalidPc == CUDA_ERROR_INVALID_PC);
 
 constants! {
     CudaRuntime {
@@ -65,6 +75,16 @@ constants! {
         cudaErrorNoKernelImageForDevice = 209;
         cudaErrorUnsupportedPtxVersion = 222;
         cudaErrorNotReady = 600;
+        cudaErrorIllegalAddress = 700;
+        cudaErrorLaunchTimeout = 702;
+        cudaErrorAssert = 710;
+        cudaErrorHardwareStackError = 714;
+        cudaErrorIllegalInstruction = 715;
+        cudaErrorMisalignedAddress = 716;
+        cudaErrorInvalidAddressSpace = 717;
+        cudaErrorInvalidPc = 718;
+        cudaErrorLaunchFailure = 719;
+        cudaErrorECCUncorrectable = 214;
         cudaErrorNotSupported = 801;
         cudaErrorInvalidValue = 1;
         cudaErrorStreamCaptureInvalidated = 901;
@@ -90,6 +110,16 @@ constants! {
         CUDA_ERROR_UNKNOWN = 999;
         CUDA_ERROR_OUT_OF_MEMORY = 2;
         CUDA_ERROR_NOT_READY = 600;
+        CUDA_ERROR_ILLEGAL_ADDRESS = 700;
+        CUDA_ERROR_LAUNCH_TIMEOUT = 702;
+        CUDA_ERROR_ASSERT = 710;
+        CUDA_ERROR_HARDWARE_STACK_ERROR = 714;
+        CUDA_ERROR_ILLEGAL_INSTRUCTION = 715;
+        CUDA_ERROR_MISALIGNED_ADDRESS = 716;
+        CUDA_ERROR_INVALID_ADDRESS_SPACE = 717;
+        CUDA_ERROR_INVALID_PC = 718;
+        CUDA_ERROR_LAUNCH_FAILED = 719;
+        CUDA_ERROR_ECC_UNCORRECTABLE = 214;
         CUDA_ERROR_NOT_SUPPORTED = 801;
         CUDA_ERROR_INVALID_VALUE = 1;
         CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901;
@@ -122,6 +152,11 @@ constants! {
         hipErrorSharedObjectInitFailed = 303;
         hipErrorOutOfMemory = 2;
         hipErrorNotReady = 600;
+        hipErrorIllegalAddress = 700;
+        hipErrorLaunchTimeOut = 702;
+        hipErrorAssert = 710;
+        hipErrorLaunchFailure = 719;
+        hipErrorECCNotCorrectable = 214;
         hipErrorNotSupported = 801;
         hipErrorInvalidValue = 1;
         hipErrorStreamCaptureInvalidated = 901;

@@ -52,6 +52,10 @@ pub enum Role {
     Destroy,
     /// Waits for the device.
     Synchronize,
+    /// A copy, a fill or a launch that no fix looks at. Any of them waits if the queue is full.
+    Work,
+    /// Asks whether a stream or an event has finished.
+    Poll,
     /// Launches a kernel of a registered fat binary on a stream.
     Launch,
     /// Adds or removes a fat binary. Constructors call these without using a GPU.
@@ -196,14 +200,14 @@ impl Function {
     /// The name that GetProcAddress knows it by: without `_v2`, `_ptsz`, `_spt` or `R0600`.
     pub fn base_name(self) -> &'static str {
         let name = self.name();
-        let suffixes = ["_v", "_ptsz", "_spt", "R0"];
+        let suffixes = ["_v", "_ptsz", "_ptds", "_spt", "R0"];
         let end = suffixes.iter().filter_map(|suffix| name.find(suffix)).min();
         &name[..end.unwrap_or(name.len())]
     }
 
     /// Whether the null stream means the thread's own default stream in this form.
     pub fn is_per_thread(self) -> bool {
-        self.name().ends_with("_ptsz") || self.name().ends_with("_spt")
+        ["_ptsz", "_ptds", "_spt"].iter().any(|suffix| self.name().ends_with(suffix))
     }
 
     /// Each parameter's name and kind, and the first argument word that it occupies.

@@ -52,7 +52,7 @@ pub struct Dim3(pub [u32; 3]);
 pub enum Kind {
     /// No value.
     Void,
-    /// An integer or enum of 32 bits.
+    /// An integer or enum of 32 bits, or a byte that the caller has widened to that.
     Int,
     /// An integer of 64 bits.
     Long,
@@ -93,7 +93,7 @@ macro_rules! kinds {
 
 kinds! {
     Kind::Void => ();
-    Kind::Int => c_int, c_uint;
+    Kind::Int => c_int, c_uint, u8;
     Kind::Long => usize, u64;
     Kind::Opaque => Opaque;
     Kind::Text => Text;

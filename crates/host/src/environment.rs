@@ -84,9 +84,12 @@ pub fn apply(edits: &[Edit]) {
 }
 
 pub fn identity() -> Identity {
+    Identity::new(std::process::id(), host_name(), &variable)
+}
+
+pub fn host_name() -> String {
     let mut host = [0_u8; 256];
     // SAFETY: the buffer is longer than the length given, so it also stays terminated.
     unsafe { libc::gethostname(host.as_mut_ptr().cast(), host.len() - 1) };
-    let host = CStr::from_bytes_until_nul(&host).unwrap_or_default().to_string_lossy();
-    Identity::new(std::process::id(), host.into_owned(), &variable)
+    CStr::from_bytes_until_nul(&host).unwrap_or_default().to_string_lossy().into_owned()
 }

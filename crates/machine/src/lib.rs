@@ -11,6 +11,8 @@ pub mod driver;
 mod error;
 pub mod gpu_code;
 #[cfg(target_os = "linux")]
+pub mod holders;
+#[cfg(target_os = "linux")]
 mod isolated;
 pub mod libraries;
 mod limits;
@@ -18,6 +20,7 @@ mod nvidia;
 pub mod nvml;
 mod nvml_card;
 pub mod plain_file;
+pub mod process_mark;
 mod properties;
 mod sysfs;
 pub mod wheels;

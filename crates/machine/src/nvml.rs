@@ -54,21 +54,66 @@ pub fn time_limit(sysroot: &Path) -> Duration {
 /// [`cards`], asked in a child process that is given up if it hangs or crashes.
 #[cfg(target_os = "linux")]
 pub fn cards_from_a_child(limit: Duration) -> Result<Vec<Card>, String> {
-    let answer = crate::isolated::run(limit, || serde_json::to_vec(&cards()).unwrap_or_default());
-    let answer = answer.map_err(|failure| failure.to_string())?;
+    from_a_child(limit, list)
+}
+
+/// The pid and the bytes of each process that has memory on a GPU, asked likewise.
+#[cfg(target_os = "linux")]
+pub(crate) fn users_from_a_child(
+    gpu: gpushim_plan::PciAddress,
+    limit: Duration,
+) -> Result<Vec<(u32, u64)>, String> {
+    use gpushim_abi::generated::nvml::nvmlProcessInfo_t as Process;
+    const MAX_PROCESSES: usize = 1024;
+
+    from_a_child(limit, |library| {
+        let (address, mut handle) = (format!("{gpu}\0"), ptr::null_mut());
+        call!(library, nvmlDeviceGetHandleByPciBusId_v2(
+            address.as_ptr().cast() => *const c_char, &mut handle => *mut Handle
+        ))?;
+        let mut all = vec![Process::default(); 2 * MAX_PROCESSES];
+        let mut count = MAX_PROCESSES as c_uint;
+        call!(library, nvmlDeviceGetComputeRunningProcesses_v3(
+            handle => Handle, &mut count => *mut c_uint, all.as_mut_ptr() => *mut Process
+        ))?;
+        let computing = MAX_PROCESSES.min(count as usize);
+        count = MAX_PROCESSES as c_uint;
+        // A GPU that draws nothing may refuse this one.
+        let drawing = call!(library, nvmlDeviceGetGraphicsRunningProcesses_v3(
+            handle => Handle, &mut count => *mut c_uint, all[computing..].as_mut_ptr() => *mut Process
+        ));
+        all.truncate(computing + drawing.map_or(0, |()| count as usize));
+        // All ones means that the size is not known.
+        let known = all.iter().filter(|process| process.usedGpuMemory != u64::MAX);
+        Ok(known.map(|process| (process.pid, process.usedGpuMemory)).collect())
+    })
+}
+
+#[cfg(target_os = "linux")]
+fn from_a_child<T: serde::Serialize + serde::de::DeserializeOwned>(
+    limit: Duration,
+    question: impl FnOnce(&Library) -> Result<T, Failure>,
+) -> Result<T, String> {
+    let work = || serde_json::to_vec(&ask(question)).unwrap_or_default();
+    let answer = crate::isolated::run(limit, work).map_err(|failure| failure.to_string())?;
     serde_json::from_slice(&answer).map_err(|error| error.to_string())?
 }
 
-/// The GPUs that this process can use. NVML is shut down and unloaded again.
+/// The GPUs that this process can use.
 pub fn cards() -> Result<Vec<Card>, String> {
+    ask(list)
+}
+
+/// NVML is shut down and unloaded again afterwards.
+fn ask<T>(question: impl FnOnce(&Library) -> Result<T, Failure>) -> Result<T, String> {
     // SAFETY: the library is the driver's own, and made to be loaded like this.
     let library = unsafe { Library::new("libnvidia-ml.so.1") }
         .map_err(|_| "libnvidia-ml.so.1 cannot be loaded")?;
-    let cards = call!(library, nvmlInit_v2()).and_then(|()| {
-        let cards = list(&library);
-        call!(library, nvmlShutdown()).and(cards)
+    let answer = call!(library, nvmlInit_v2()).and_then(|()| {
+        let answer = question(&library);
+        call!(library, nvmlShutdown()).and(answer)
     });
-    cards.map_err(|failure| match failure {
+    answer.map_err(|failure| match failure {
         Failure::Missing(function) => format!("it lacks {function}"),
         Failure::Status(_, 18) => NVML_MISMATCH.to_owned(),
         Failure::Status(function, status) => format!("{function} returned {status}"),

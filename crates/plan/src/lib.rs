@@ -7,17 +7,22 @@
 
 pub mod amd;
 pub mod bundle;
+pub mod call_site;
 mod cuda_version;
 mod decision;
 pub mod devices;
+pub mod ending;
 pub mod hang;
+pub mod hang_advice;
 mod identity;
 pub mod maps;
 pub mod nvidia;
+pub mod out_of_memory;
 mod pci;
 pub mod report;
 pub mod rules;
 pub mod settings;
+pub mod sticky_error;
 pub mod triage;
 pub mod troubles;
 mod version;

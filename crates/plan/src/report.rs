@@ -5,13 +5,22 @@
 #![allow(missing_docs)]
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::FixState;
+use crate::ending::Ending;
 use crate::hang::Hang;
+use crate::out_of_memory::OutOfMemory;
+use crate::sticky_error::StickyError;
 
 pub const SCHEMA: u32 = 1;
+
+/// How often a running process writes its report.
+pub const REFRESH: Duration = Duration::from_secs(2);
+/// A report that is this old is no longer refreshed. It leaves room for a slow file server.
+pub const STALE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
@@ -32,6 +41,23 @@ pub struct Report {
     pub in_flight: Vec<CallEntry>,
     pub last_call: Option<CallEntry>,
     pub hangs: Vec<Hang>,
+    #[serde(default)]
+    pub started: Option<String>,
+    #[serde(default)]
+    pub process: Option<ProcessMark>,
+    #[serde(default)]
+    pub ending: Option<Ending>,
+    #[serde(default)]
+    pub out_of_memory: Option<OutOfMemory>,
+    #[serde(default)]
+    pub sticky_error: Option<StickyError>,
+}
+
+/// Tells a process from any other that has had its pid.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProcessMark {
+    pub pid_space: String,
+    pub start_tick: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,16 @@ pub fn comma_list(items: impl IntoIterator<Item = impl Display>) -> String {
     join(items, ",")
 }
 
+/// A size, in the largest unit that it fills.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => format!("{bytes} bytes"),
+        1024..0x10_0000 => format!("{} KiB", bytes >> 10),
+        0x10_0000..0x4000_0000 => format!("{} MiB", bytes >> 20),
+        _ => format!("{:.2} GiB", bytes as f64 / f64::from(1 << 30)),
+    }
+}
+
 pub fn count_of_gpus(count: usize) -> String {
     match count {
         0 => "no GPU".to_owned(),

@@ -11,7 +11,7 @@ use super::Route;
 use gpushim_host::arch::{ARGUMENT_REGISTERS, Frame};
 
 /// The most that any function in the tables takes.
-const MAX_WORDS: usize = 13;
+const MAX_WORDS: usize = 14;
 
 /// The trampoline's frame, and the caller's stack above it.
 #[repr(C)]
@@ -31,10 +31,24 @@ macro_rules! call_with_words {
     ($index:literal) => { usize };
 }
 
-impl Call {
-    /// As many words as every processor passes in registers, and as the quick ways forward carry.
-    pub const FEW_WORDS: usize = 6;
+/// The form of a generic handler that may call [`Call::forward_words`] for a function of `$words`
+/// words. That number is its last parameter. Only launches have forms among the wide functions.
+#[macro_export]
+macro_rules! for_words {
+    ($words:expr, $handler:ident $(<$($before:tt),+>)?) => {
+        match $words {
+            0..=1 => Some($handler::<$($($before,)+)? 1> as $crate::Handler),
+            2..=3 => Some($handler::<$($($before,)+)? 3> as $crate::Handler),
+            4..=5 => Some($handler::<$($($before,)+)? 5> as $crate::Handler),
+            6 => Some($handler::<$($($before,)+)? 6> as $crate::Handler),
+            8 => Some($handler::<$($($before,)+)? 8> as $crate::Handler),
+            11 => Some($handler::<$($($before,)+)? 11> as $crate::Handler),
+            _ => None,
+        }
+    };
+}
 
+impl Call {
     pub fn route(&self) -> &'static Route {
         // SAFETY: only a jump through a route leads to a handler, and it carries that route.
         unsafe { &*(self.frame.carried as *const Route) }
@@ -117,15 +131,34 @@ impl Call {
     pub fn forward(&self) -> usize {
         let words = self.words();
         // SAFETY: the target gets the call's words, in the same places.
-        unsafe { call_with_words!(self.route().target, words, 0 1 2 3 4 5 6 7 8 9 10 11 12) }
+        unsafe { call_with_words!(self.route().target, words, 0 1 2 3 4 5 6 7 8 9 10 11 12 13) }
     }
 
+    /// As [`Self::forward`], with nothing to decide. [`for_words!`](crate::for_words) picks `WORDS`.
+    ///
     /// # Safety
-    /// The function takes [`Self::FEW_WORDS`] at most.
+    /// `route` is this call's. Its function takes `WORDS` at most, and exactly so many if some are
+    /// on the stack.
     #[inline(always)]
-    pub(super) unsafe fn forward_registers(&self) -> usize {
+    pub unsafe fn forward_words<const WORDS: usize>(&self, route: &Route) -> usize {
+        let word = |index: usize| match index.checked_sub(ARGUMENT_REGISTERS) {
+            _ if index >= WORDS => 0,
+            None => self.frame.registers[index],
+            // SAFETY: the caller has put that many words on the stack.
+            Some(above) => unsafe { (*self.stack.get())[above].assume_init() },
+        };
+        let (target, words) = (route.target, std::array::from_fn::<_, MAX_WORDS, _>(word));
         // SAFETY: the target gets the call's words, in the same places.
-        unsafe { call_with_words!(self.route().target, self.frame.registers, 0 1 2 3 4 5) }
+        unsafe {
+            match WORDS {
+                ..=1 => call_with_words!(target, words, 0),
+                2..=3 => call_with_words!(target, words, 0 1 2),
+                4..=5 => call_with_words!(target, words, 0 1 2 3 4),
+                6 => call_with_words!(target, words, 0 1 2 3 4 5),
+                7..=8 => call_with_words!(target, words, 0 1 2 3 4 5 6 7),
+                _ => call_with_words!(target, words, 0 1 2 3 4 5 6 7 8 9 10),
+            }
+        }
     }
 
     fn words(&self) -> [usize; MAX_WORDS] {

@@ -42,9 +42,9 @@ fn handlers_of(mut layers: Vec<Layer>, words: usize) -> Handlers {
     extern "C-unwind" fn vendor(call: &Call, _: Next) -> usize {
         call.forward()
     }
-    extern "C-unwind" fn vendor_by_registers(call: &Call, _: Next) -> usize {
-        // SAFETY: it is chosen only for functions of so few words.
-        unsafe { call.forward_registers() }
+    extern "C-unwind" fn vendor_by_words<const WORDS: usize>(call: &Call, _: Next) -> usize {
+        // SAFETY: `for_words!` has chosen it.
+        unsafe { call.forward_words::<WORDS>(call.route()) }
     }
 
     layers.sort_by_key(|layer| layer.stage);
@@ -52,8 +52,11 @@ fn handlers_of(mut layers: Vec<Layer>, words: usize) -> Handlers {
     layers.dedup_by_key(|layer| (layer.stage, layer.handler as usize));
     assert!(layers.len() <= MAX_LAYERS);
     let short_handler = if let [only] = layers[..] { only.when_alone } else { None };
-    assert!(short_handler.is_none() || words <= 2);
-    let last = if words <= Call::FEW_WORDS { vendor_by_registers } else { vendor };
+    assert!(short_handler.is_none() || words <= 5);
+    if let Some(last) = layers.last_mut() {
+        last.handler = last.when_last.unwrap_or(last.handler);
+    }
+    let last = crate::for_words!(words, vendor_by_words).unwrap_or(vendor);
     let handler = |index| layers.get(index).map_or(last, |layer: &Layer| layer.handler) as usize;
     Handlers {
         chain: std::array::from_fn(handler),

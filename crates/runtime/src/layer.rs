@@ -7,10 +7,10 @@ use super::{Call, Route};
 /// A layer's place in a chain. A call meets them in this order, and returns through them in reverse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// First, so that it times our own waits too.
-    Watchdog,
-    /// Counts and traces the call as the program made it, and keeps the table of live blocks.
-    Report,
+    /// Times, counts and traces the call as the program made it, our own waits included.
+    Watch,
+    /// Notes an allocation that has run out of memory, after every layer that might rescue it.
+    Shortage,
     /// Before every layer that calls the vendor on its own account.
     ExitGuard,
     /// Takes note of the call or its answer, or refuses it. It serves nothing itself.
@@ -26,8 +26,9 @@ pub enum Stage {
 /// Returns the call's result. A C++ exception from the vendor's function unwinds through it.
 pub type Handler = extern "C-unwind" fn(&Call, Next) -> usize;
 
-/// Takes a function's two words at most, and its route. Far cheaper to reach than a [`Handler`].
-pub type ShortHandler = extern "C-unwind" fn(usize, usize, &'static Route) -> usize;
+/// Takes a function's five words at most, and its route. Far cheaper to reach than a [`Handler`].
+pub type ShortHandler =
+    extern "C-unwind" fn(usize, usize, usize, usize, usize, &'static Route) -> usize;
 
 #[derive(Clone, Copy)]
 pub struct Layer {
@@ -35,13 +36,15 @@ pub struct Layer {
     pub handler: Handler,
     /// It may be left out until its route is [woken](super::Runtime::wake), and then costs nothing.
     pub is_dormant: bool,
-    /// Serves instead where this is the only layer. Only for functions of two words at most.
+    /// Serves instead where this is the only layer. Only for functions of five words at most.
     pub when_alone: Option<ShortHandler>,
+    /// Serves instead where no layer is behind it, and calls the vendor itself.
+    pub when_last: Option<Handler>,
 }
 
 impl Layer {
     pub fn new(stage: Stage, handler: Handler) -> Self {
-        Self { stage, handler, is_dormant: false, when_alone: None }
+        Self { stage, handler, is_dormant: false, when_alone: None, when_last: None }
     }
 }
 

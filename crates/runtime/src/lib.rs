@@ -19,7 +19,7 @@ mod runtime;
 
 pub use address_map::AddressMap;
 pub use call::Call;
-pub use layer::{Handler, Layer, Next, Stage};
+pub use layer::{Handler, Layer, Next, ShortHandler, Stage};
 pub use library::{Library, cast};
 pub use memory::{Addresses, Memory};
 pub use outcome::{Outcome, ask, check};

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{fs, mem};
 
-use gpushim_abi::{Api, Function, Signature};
+use gpushim_abi::{Api, Function, Signature, signatures as api};
 use gpushim_host::loader::Landmark;
 use gpushim_host::loader::modules::{self, Module};
 use gpushim_plan::{Release, version_in_name};
 
 use super::cuda_version;
+use super::outcome::check;
 
 pub struct Library {
     pub release: Release,
@@ -94,6 +95,14 @@ impl Library {
     /// Whichever of the APIs' equivalent functions is its own.
     pub fn any_of<F: Copy>(&self, signatures: [Signature<F>; 3]) -> Option<F> {
         self.function(signatures.into_iter().find(|each| each.0.api() == self.api())?)
+    }
+
+    /// The current device's bytes, as the vendor has them.
+    pub fn free_and_total(&self) -> Option<(usize, usize)> {
+        let query = self.any_of([api::cudaMemGetInfo, api::cuMemGetInfo_v2, api::hipMemGetInfo])?;
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it only stores the two numbers.
+        check(unsafe { query(&mut free, &mut total) }).ok().map(|()| (free, total))
     }
 
     /// Where its own `function` is, while it is loaded.

@@ -183,12 +183,12 @@ impl<R: Deref<Target = Library>> RouteOf<R> {
     }
 
     /// # Safety
-    /// The function takes two words at most, and these are valid for it.
+    /// The function takes five words at most, and these are valid for it.
     #[inline(always)]
-    pub unsafe fn call_target(&self, first: usize, second: usize) -> usize {
-        type Target = unsafe extern "C-unwind" fn(usize, usize) -> usize;
+    pub unsafe fn call_target(&self, [a, b, c, d, e]: [usize; 5]) -> usize {
+        type Target = unsafe extern "C-unwind" fn(usize, usize, usize, usize, usize) -> usize;
         // SAFETY: the caller's promise. A function that takes fewer ignores the rest.
-        unsafe { mem::transmute::<usize, Target>(self.target)(first, second) }
+        unsafe { mem::transmute::<usize, Target>(self.target)(a, b, c, d, e) }
     }
 
     /// Whether a call on this route can ever come to a handler.

@@ -55,7 +55,7 @@ pub fn layer(function: Function) -> Option<Layer> {
 }
 
 fn note(runtime: &'static Runtime) {
-    extern "C" fn exiting() {
+    fn exiting(_: Option<u8>) {
         contain(compare);
     }
 

@@ -10,14 +10,23 @@ use gpushim_plan::settings::MemoryLimit;
 pub struct Budget {
     /// Zero until the GPU's size is known.
     limit: AtomicUsize,
+    /// Whether that is less than the GPU has.
+    is_narrow: AtomicBool,
     spent: AtomicUsize,
     has_refused: AtomicBool,
+    /// The size of the latest refusal, until it has been explained.
+    refused: AtomicUsize,
 }
 
 impl Budget {
     pub const fn new() -> Self {
-        let (limit, spent) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Self { limit, spent, has_refused: AtomicBool::new(false) }
+        Self {
+            limit: AtomicUsize::new(0),
+            is_narrow: AtomicBool::new(false),
+            spent: AtomicUsize::new(0),
+            has_refused: AtomicBool::new(false),
+            refused: AtomicUsize::new(0),
+        }
     }
 
     #[inline(always)]
@@ -28,6 +37,7 @@ impl Budget {
     /// For the GPU that the program knows by `number`, and which has `total` bytes.
     pub fn open(&self, number: usize, total: usize) {
         let limit = settings().memory_limit.of(number, total as u64);
+        self.is_narrow.store(limit.is_some_and(|bytes| bytes < total as u64), Relaxed);
         self.limit.store(limit.map_or(usize::MAX, |bytes| bytes.max(1) as usize), Relaxed);
     }
 
@@ -65,9 +75,18 @@ impl Budget {
         truly_free.min(self.limit.load(Relaxed).saturating_sub(self.spent.load(Relaxed)))
     }
 
+    /// The limit and what is spent of it, if that is why a request for `bytes` has failed. The
+    /// runtime may have asked for more than the program did.
+    pub fn if_reached(&self, bytes: usize) -> Option<(usize, usize)> {
+        let (limit, bytes) = (self.limit.load(Relaxed), bytes.max(self.refused.swap(0, Relaxed)));
+        (self.is_narrow.load(Relaxed) && !self.would_hold(bytes, 0))
+            .then(|| (limit, self.spent.load(Relaxed)))
+    }
+
     /// Frameworks run out as a matter of course, and recover, so this is no warning.
     #[cold]
     pub fn note_refusal(&self, number: usize, bytes: usize) {
+        self.refused.store(bytes, Relaxed);
         if !self.has_refused.swap(true, Relaxed) {
             let [bytes, spent, limit] = [bytes, self.spent.load(Relaxed), self.limit.load(Relaxed)]
                 .map(|n| n.div_ceil(1 << 20));

@@ -20,7 +20,7 @@ use super::cuda_pools::{self, Pools};
 use super::mappings::Mappings;
 use crate::fixes::support::{contexts, pools};
 
-static BUDGETS: [Budget; MAX_GPUS] = [const { Budget::new() }; _];
+pub(super) static BUDGETS: [Budget; MAX_GPUS] = [const { Budget::new() }; _];
 /// Each plain block's GPU, size and context.
 static BLOCKS: AddressMap<3> = AddressMap::new();
 static MAPPINGS: Mappings = Mappings::new();

@@ -38,6 +38,12 @@ pub fn prepare(runtime: &'static Runtime) {
     }
 }
 
+/// `device`'s limit and what is spent of it, if that is why a request for `bytes` has failed.
+pub fn if_reached(api: Api, device: usize, bytes: usize) -> Option<(usize, usize)> {
+    let budgets = if api == Api::Hip { &rocr::BUDGETS } else { &cuda::BUDGETS };
+    budgets.get(device)?.if_reached(bytes)
+}
+
 pub fn layer(function: Function) -> Option<Layer> {
     is_on().then(|| cuda::layer(function))?
 }

@@ -71,7 +71,7 @@ hooks! {
 
 static ROCR: OnceLock<Rocr> = OnceLock::new();
 
-static BUDGETS: [Budget; MAX_GPUS] = [const { Budget::new() }; _];
+pub(super) static BUDGETS: [Budget; MAX_GPUS] = [const { Budget::new() }; _];
 /// HIP sets up the GPUs that it shows, in its own order, so a place here is a GPU's number.
 static AGENTS: Shared<Vec<usize>> = Shared::new(Vec::new());
 /// The GPUs' pools of device memory, each with its GPU's number. Zeros follow them.

@@ -26,6 +26,13 @@ pub fn is_on() -> bool {
     (settings().allocator, settings().mode) == (Allocator::Pool, Mode::On)
 }
 
+/// The bytes that our pool has taken on `device`, and how many of them are idle.
+pub fn bytes_on(runtime: &'static Runtime, device: i32) -> (usize, usize) {
+    let homes = instance::Instance::of(runtime).and_then(|pool| pool.with(|pool| pool.usage()));
+    let here = homes.into_iter().flatten().filter(|(home, _)| home.device == device);
+    here.fold((0, 0), |(all, idle), (_, usage)| (all + usage.reserved, idle + usage.idle))
+}
+
 pub fn announce(runtime: &Runtime) {
     let api = runtime.api().name();
     match settings().mode {

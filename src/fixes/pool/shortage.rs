@@ -41,8 +41,8 @@ fn make_room(call: &Call) -> Option<()> {
         let device = memory.device_of(stream).ok();
         homes.retain(|(home, _)| Some(home.device) == device);
         let idle: usize = homes.iter().map(|(_, usage)| usage.idle).sum();
-        let free = memory.places.at_stream(stream, || free_memory(runtime));
-        let within_reach = free.ok().and_then(|(free, _)| Some(free? + idle));
+        let free = memory.places.at_stream(stream, || runtime.free_and_total());
+        let within_reach = free.ok().and_then(|(free, _)| Some(free?.0 + idle));
         if within_reach.is_some_and(|bytes| call.requested() > Some(bytes)) && !trimmer::is_busy() {
             return Some(());
         }
@@ -53,13 +53,6 @@ fn make_room(call: &Call) -> Option<()> {
     }
     release::trim(instance, runtime, |home| homes.contains(&home), 0);
     Some(())
-}
-
-fn free_memory(runtime: &Runtime) -> Option<usize> {
-    let query = runtime.any_of([api::cudaMemGetInfo, api::cuMemGetInfo_v2, api::hipMemGetInfo])?;
-    let (mut free, mut total) = (0, 0);
-    // SAFETY: it only stores the two numbers.
-    check(unsafe { query(&mut free, &mut total) }).ok().map(|()| free)
 }
 
 /// NVIDIA's free does wait for the device, but is not promised to.

@@ -107,7 +107,7 @@ fn free_one(instance: &Instance, block: Retired) -> Option<()> {
 
 /// HIP has started by now, so `exiting` runs before its destructors.
 fn register_handlers() {
-    extern "C" fn exiting() {
+    fn exiting(_: Option<u8>) {
         QUEUE.with(|queue| {
             queue.is_closed = true;
             QUEUED.fetch_sub(queue.blocks.len() as u32, Release);

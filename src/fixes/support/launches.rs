@@ -7,7 +7,7 @@ use gpushim_abi::constants::{
     hipErrorNoBinaryForGpu, hipErrorSharedObjectInitFailed,
 };
 use gpushim_abi::types::{Status, Stream};
-use gpushim_runtimes::Call;
+use gpushim_runtimes::{Call, Memory};
 
 /// What a launch returns when its code cannot be loaded. It differs by release.
 pub const NO_CODE: [Status; 5] = [
@@ -18,11 +18,15 @@ pub const NO_CODE: [Status; 5] = [
     hipErrorSharedObjectInitFailed,
 ];
 
-/// Unlike `hipGetDevice`, this leaves a launch's error for `hipGetLastError`.
 pub fn device_of(call: &Call) -> Option<c_int> {
-    let query = call.route().runtime.memory()?.hip.as_ref()?.stream_device?;
+    device_of_stream(call.route().runtime.memory()?, call.stream()?)
+}
+
+/// Unlike `hipGetDevice`, this leaves a failed call's error for `hipGetLastError`.
+pub fn device_of_stream(memory: &Memory, stream: Stream) -> Option<c_int> {
+    let query = memory.hip.as_ref()?.stream_device?;
     // HIP 6.3 would take `hipStreamLegacy` for a pointer here.
-    let stream = Some(call.stream()?).filter(|stream| !stream.is_default());
+    let stream = if stream.is_default() { Stream::NULL } else { stream };
     // SAFETY: HIP checks the stream, which is the program's own.
-    Some(unsafe { query(stream.unwrap_or(Stream::NULL)) }).filter(|&device| device >= 0)
+    Some(unsafe { query(stream) }).filter(|&device| device >= 0)
 }

@@ -10,7 +10,8 @@ use super::slots::ObservedCall;
 
 const RETURNED_HANGS_KEPT: usize = 32;
 
-static HANGS: Shared<Vec<(ObservedCall, Hang)>> = Shared::new(Vec::new());
+/// A loop of polls has no one call.
+static HANGS: Shared<Vec<(Option<ObservedCall>, Hang)>> = Shared::new(Vec::new());
 
 /// The hangs so far, oldest first.
 pub fn found() -> Vec<Hang> {
@@ -21,7 +22,10 @@ pub fn is_hung() -> bool {
     HANGS.with(|hangs| hangs.iter().any(|(_, hang)| !hang.returned))
 }
 
-pub(super) fn add(new: Vec<(ObservedCall, Hang)>) {
+pub(super) fn publish(new: Vec<(Option<ObservedCall>, Hang)>) {
+    for line in new.iter().flat_map(|(_, hang)| hang.lines()) {
+        warn!("{line}");
+    }
     HANGS.with(|hangs| hangs.extend(new));
 }
 
@@ -30,20 +34,21 @@ pub(super) fn clear() {
 }
 
 /// `age_of` says how long a call has lasted, or `None` if it has returned.
-pub(super) fn update_ages(age_of: impl Fn(&ObservedCall) -> Option<Duration>) {
+pub(super) fn update_ages(age_of: impl Fn(Option<&ObservedCall>) -> Option<Duration>) {
     HANGS.with(|hangs| {
-        for (call, hang) in hangs {
-            hang.seconds = age_of(call).map_or(hang.seconds, |age| age.as_secs_f64());
+        for (call, hang) in hangs.iter_mut().filter(|(_, hang)| !hang.returned) {
+            hang.seconds = age_of(call.as_ref()).map_or(hang.seconds, |age| age.as_secs_f64());
         }
     });
 }
 
 /// Says which hangs have ended since the last look, and returns whether any has.
-pub(super) fn note_returns() -> bool {
+pub(super) fn note_returns(polls_have_ended: bool) -> bool {
+    let has_ended =
+        |call: Option<ObservedCall>| call.map_or(polls_have_ended, |call| !call.is_in_flight());
     let lines = HANGS.with(|hangs| {
         let mut lines = Vec::new();
-        for (_, hang) in
-            hangs.iter_mut().filter(|(call, hang)| !hang.returned && !call.is_in_flight())
+        for (_, hang) in hangs.iter_mut().filter(|(call, hang)| !hang.returned && has_ended(*call))
         {
             hang.returned = true;
             lines.push(hang.return_line());

@@ -1,28 +1,38 @@
-//! The record of its calls that each thread keeps, and the watchdog reads.
+//! The record of its calls that each thread keeps, and the watchdog and the report read.
 //!
 //! A call reads no clock and takes no lock. It only adds one to a counter as it begins and as it
 //! ends, so a counter that stays at an odd number shows a call that has not returned.
 
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
 use std::time::Duration;
 use std::{iter, ptr, thread};
 
 use gpushim_host::{contain, keep};
 
-const HISTORY: usize = 32;
+/// So many that a call's place is the low byte of its step.
+const NAMES: usize = 128;
+const EARLIER_CALLS_SHOWN: usize = 31;
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// The watchdog is reading this thread's stack, so the call must not be left yet.
+const HELD: u8 = 1;
+/// A `longjmp` has ended a call of this thread's. If it stayed within that call, the call will end
+/// a second time.
+const HAS_JUMPED: u8 = 2;
 
 /// Written by the thread that has taken it. Never freed, but taken again once that thread ends.
 #[repr(align(64))]
 pub(super) struct Slot {
     /// How many calls have begun, plus how many have ended: odd during a call.
     pub steps: AtomicUsize,
-    names: [AtomicPtr<c_char>; HISTORY],
+    /// How many of those steps were no GPU work.
+    pub idle_steps: AtomicUsize,
+    names: [AtomicPtr<c_char>; NAMES],
     pub frame: AtomicUsize,
-    /// The watchdog is reading this thread's stack, so the call must not be left yet.
-    pub held: AtomicBool,
+    /// [`HELD`] and [`HAS_JUMPED`], so that the end of a call tests for both at once.
+    pub flags: AtomicU8,
     taken: AtomicBool,
     pub pthread: AtomicUsize,
     pub thread_id: AtomicU64,
@@ -37,7 +47,8 @@ impl Slot {
             steps: AtomicUsize::new(steps),
             names: [const { AtomicPtr::new(ptr::null_mut()) }; _],
             frame: AtomicUsize::new(0),
-            held: AtomicBool::new(false),
+            idle_steps: AtomicUsize::new(0),
+            flags: AtomicU8::new(0),
             taken: AtomicBool::new(true),
             pthread: AtomicUsize::new(0),
             thread_id: AtomicU64::new(0),
@@ -52,7 +63,7 @@ impl Slot {
 
     /// Frees the slot for another thread. Its own thread may be ending in the middle of a call.
     pub fn give_back(&self) {
-        self.steps.store(self.steps.load(Relaxed).next_multiple_of(2), Release);
+        self.end_call();
         self.names.iter().for_each(|name| name.store(ptr::null_mut(), Relaxed));
         self.taken.store(false, Release);
     }
@@ -65,7 +76,7 @@ impl Slot {
 
     #[inline(always)]
     pub fn name_at(&self, steps: usize) -> &AtomicPtr<c_char> {
-        &self.names[steps / 2 % HISTORY]
+        &self.names[usize::from(steps as u8) / 2]
     }
 
     fn read_name(&self, steps: usize) -> Option<&'static CStr> {
@@ -74,14 +85,48 @@ impl Slot {
         (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })
     }
 
+    fn end_call(&self) {
+        self.steps.store(self.steps.load(Relaxed).next_multiple_of(2), Release);
+    }
+
+    /// Ends the thread's call ahead of a `longjmp`.
+    #[cfg(target_os = "linux")]
+    pub fn abandon_call(&self) {
+        self.flags.fetch_or(HAS_JUMPED, SeqCst);
+        self.heed_flags();
+    }
+
+    /// Follows a call's last step, if a flag is set.
     #[cold]
     #[inline(never)]
-    pub fn wait_until_released(&self) {
-        contain(|| {
-            while self.held.load(Acquire) {
-                thread::sleep(POLL_INTERVAL);
-            }
-        });
+    pub fn heed_flags(&self) {
+        if self.flags.load(Acquire) & HAS_JUMPED != 0 {
+            self.end_call();
+        }
+        let is_held = || self.flags.load(SeqCst) & HELD != 0;
+        if is_held() {
+            contain(|| {
+                while is_held() {
+                    thread::sleep(POLL_INTERVAL);
+                }
+            });
+        }
+    }
+
+    pub fn release(&self) {
+        self.flags.fetch_and(!HELD, Release);
+    }
+
+    pub fn current_call(&'static self) -> Option<ObservedCall> {
+        let steps = Some(self.steps.load(Acquire)).filter(|steps| steps % 2 == 1)?;
+        Some(ObservedCall {
+            slot: self,
+            steps,
+            name: self.read_name(steps)?,
+            frame: self.frame.load(Relaxed),
+            pthread: self.pthread.load(Relaxed),
+            thread_id: self.thread_id.load(Relaxed),
+        })
     }
 }
 
@@ -109,18 +154,19 @@ impl ObservedCall {
 
     /// The thread's calls before this one, the latest first.
     pub fn earlier(&self) -> impl Iterator<Item = &'static CStr> {
-        (1..HISTORY).map_while(|back| self.slot.read_name(self.steps.checked_sub(2 * back)?))
+        (1..=EARLIER_CALLS_SHOWN)
+            .map_while(|back| self.slot.read_name(self.steps.checked_sub(2 * back)?))
     }
 
     /// Runs `inspect` if the call is still in flight. If it returns meanwhile, its thread waits
     /// until `inspect` is done.
     pub fn while_thread_is_held<T>(&self, inspect: impl FnOnce() -> T) -> Option<T> {
-        self.slot.held.store(true, SeqCst);
+        self.slot.flags.fetch_or(HELD, SeqCst);
         // A fence would slow every call, so this sleep takes its place. A thread that missed the
         // flag had already ended its call, and after the sleep that store is visible here.
         thread::sleep(POLL_INTERVAL);
         let findings = self.is_in_flight().then(|| contain(inspect)).flatten();
-        self.slot.held.store(false, Release);
+        self.slot.release();
         findings
     }
 }
@@ -131,18 +177,14 @@ fn slots() -> impl Iterator<Item = &'static Slot> {
     iter::successors(follow(&SLOTS), move |slot| follow(&slot.next))
 }
 
-pub(super) fn in_flight() -> impl Iterator<Item = ObservedCall> {
-    slots().filter_map(|slot| {
-        let steps = Some(slot.steps.load(Acquire)).filter(|steps| steps % 2 == 1)?;
-        Some(ObservedCall {
-            slot,
-            steps,
-            name: slot.read_name(steps)?,
-            frame: slot.frame.load(Relaxed),
-            pthread: slot.pthread.load(Relaxed),
-            thread_id: slot.thread_id.load(Relaxed),
-        })
-    })
+pub fn in_flight() -> impl Iterator<Item = ObservedCall> {
+    slots().filter_map(Slot::current_call)
+}
+
+/// A number that rises to new heights only when some thread does GPU work. It dips during any other
+/// call, whose idle steps are counted before it takes them.
+pub(super) fn progress() -> i64 {
+    slots().map(|slot| slot.steps.load(Acquire) as i64 - slot.idle_steps.load(Acquire) as i64).sum()
 }
 
 fn add_slot() -> &'static Slot {

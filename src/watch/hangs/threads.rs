@@ -1,54 +1,56 @@
 //! Marks the beginning and the end of a thread's call in that thread's slot.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_void};
 use std::ptr;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 use gpushim_host::{contain, fork, system};
 
+use super::own_slot::{self, NO_SLOT};
 use super::slots::{self, Slot};
 use super::watchdog;
 
-/// Stands in for the slot of a thread that has none yet. It always looks busy, so that the hot
-/// path's one test rejects both such a thread and a nested call.
-static NO_SLOT: Slot = Slot::new(1);
-
-thread_local! {
-    static OWN: Cell<&'static Slot> = const { Cell::new(&NO_SLOT) };
-}
-
 /// The call ends when this is dropped, also if an exception passes.
-pub struct InCall(&'static Slot);
+pub struct InCall(
+    #[cfg_attr(target_os = "macos", expect(dead_code, reason = "only hooks read it"))]
+    &'static Slot,
+);
 
-/// Tells the watchdog, which the user must have asked for, that this thread is in a call.
-///
-/// `frame` is where `stack` finds the arguments and the caller, or zero. A call
-/// within another is part of it, and gets `None`.
-pub fn enter(name: &'static CStr, frame: usize) -> Option<InCall> {
-    Some(Ready::with_slot()?.enter(name, frame))
+/// Tells the watchdog, which the user must have asked for, that this thread is in a call of which
+/// only the name is known. A call within another is part of it, and gets `None`.
+pub fn enter(name: &'static CStr) -> Option<InCall> {
+    take_slot_if_new();
+    Some(Ready::now()?.enter(name, 0))
 }
 
 /// Ends the call that this thread is in, if there is one, in place of its [`InCall`].
+#[inline(never)]
 pub fn end_call() {
-    let slot = OWN.get();
-    if !ptr::eq(slot, &NO_SLOT) && Ready::now().is_none() {
-        drop(InCall(slot));
+    if is_in_call() && take_last_step(own_slot::get()) {
+        own_slot::get().heed_flags();
     }
 }
 
-/// Runs `call` as after [`enter`]. The call also ends if a signal handler jumps out of it.
+/// The same for a call that a `longjmp` may be about to leave. A signal handler may call it.
 #[cfg(target_os = "linux")]
-pub fn during<T>(name: &'static CStr, frame: usize, call: impl FnOnce() -> T) -> T {
-    match Ready::with_slot() {
-        Some(ready) => ready.during(name, frame, call),
-        None => call(),
+pub fn abandon_call() {
+    if is_in_call() {
+        own_slot::get().abandon_call();
     }
 }
 
-/// This thread has its slot and is in no call: the common case of [`during`], for a hot path.
+pub fn is_in_call() -> bool {
+    !ptr::eq(own_slot::get(), &NO_SLOT) && Ready::now().is_none()
+}
+
+/// Returns whether this thread had no slot, and has one now.
+pub fn take_slot_if_new() -> bool {
+    ptr::eq(own_slot::get(), &NO_SLOT) && take_slot()
+}
+
+/// This thread has its slot and is in no call.
 pub struct Ready {
     slot: &'static Slot,
     steps: usize,
@@ -57,32 +59,21 @@ pub struct Ready {
 impl Ready {
     #[inline(always)]
     pub fn now() -> Option<Self> {
-        let slot = OWN.get();
+        let slot = own_slot::get();
         let steps = slot.steps.load(Relaxed);
         steps.is_multiple_of(2).then_some(Self { slot, steps })
     }
 
-    fn with_slot() -> Option<Self> {
-        if ptr::eq(OWN.get(), &NO_SLOT) {
-            take_slot();
-        }
-        Self::now()
-    }
-
+    /// Says that the call will be no GPU work.
     #[cfg(target_os = "linux")]
     #[inline(always)]
-    pub fn during<T>(self, name: &'static CStr, frame: usize, call: impl FnOnce() -> T) -> T {
-        extern "C" fn jumped_out(_: usize) {
-            end_call();
-        }
-        system::on_longjmp(jumped_out, || {
-            let _in_call = self.enter(name, frame);
-            call()
-        })
+    pub fn expect_no_progress(&self) {
+        self.slot.idle_steps.store(self.slot.idle_steps.load(Relaxed).wrapping_add(2), Release);
     }
 
+    /// `frame` is where `stack` finds the arguments and the caller, or zero.
     #[inline(always)]
-    fn enter(self, name: &'static CStr, frame: usize) -> InCall {
+    pub fn enter(self, name: &'static CStr, frame: usize) -> InCall {
         self.slot.name_at(self.steps).store(name.as_ptr().cast_mut(), Relaxed);
         self.slot.frame.store(frame, Relaxed);
         self.slot.step();
@@ -90,19 +81,50 @@ impl Ready {
     }
 }
 
-impl Drop for InCall {
+#[cfg(target_os = "linux")]
+impl InCall {
+    /// Takes [`Ready::expect_no_progress`] back.
     #[inline(always)]
-    fn drop(&mut self) {
-        self.0.step();
-        compiler_fence(SeqCst);
-        if self.0.held.load(Acquire) {
-            self.0.wait_until_released();
+    pub fn was_progress(&self) {
+        self.0.idle_steps.store(self.0.idle_steps.load(Relaxed).wrapping_sub(2), Release);
+    }
+
+    pub fn observe(&self) -> Option<slots::ObservedCall> {
+        self.0.current_call()
+    }
+
+    /// Ends the call, and passes its result on. So the usual way out keeps no copy of that.
+    #[inline(always)]
+    pub fn finish(self, result: usize) -> usize {
+        #[cold]
+        #[inline(never)]
+        fn flagged(slot: &Slot, result: usize) -> usize {
+            slot.heed_flags();
+            std::hint::black_box(result)
         }
+        let slot = std::mem::ManuallyDrop::new(self).0;
+        if take_last_step(slot) { flagged(slot, result) } else { result }
     }
 }
 
+impl Drop for InCall {
+    /// It finds the slot afresh, so that a hook has one register less to save for an exception.
+    #[inline(always)]
+    fn drop(&mut self) {
+        end_call();
+    }
+}
+
+/// Returns whether the slot has a flag set.
+#[inline(always)]
+fn take_last_step(slot: &Slot) -> bool {
+    slot.step();
+    compiler_fence(SeqCst);
+    slot.flags.load(Acquire) != 0
+}
+
 #[cold]
-fn take_slot() {
+fn take_slot() -> bool {
     // A Rust destructor would be registered under the loader's lock. A key's is not.
     static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
     let take = || {
@@ -114,23 +136,26 @@ fn take_slot() {
             slot.pthread.store(libc::pthread_self() as usize, Relaxed);
         }
         slot.thread_id.store(system::thread_id(), Relaxed);
-        OWN.set(slot);
-        watchdog::start();
+        own_slot::set(slot);
+        if watchdog::limit().is_some() {
+            watchdog::start();
+        }
         Some(())
     };
-    fork::postponed(|| contain(take));
+    fork::postponed(|| contain(take)).flatten().is_some()
 }
 
 fn set_up() -> Option<libc::pthread_key_t> {
     unsafe extern "C" fn thread_ending(slot: *mut c_void) {
         // SAFETY: the key's values are leaked slots.
         let slot = unsafe { &*slot.cast::<Slot>() };
-        OWN.set(&NO_SLOT);
+        own_slot::set(&NO_SLOT);
         slot.give_back();
     }
     /// The parent's threads are gone. The child's first call starts everything afresh.
     extern "C" fn in_child() {
-        OWN.replace(&NO_SLOT).held.store(false, Relaxed);
+        own_slot::get().release();
+        own_slot::set(&NO_SLOT);
         slots::forget_all();
         watchdog::reset_in_child();
     }

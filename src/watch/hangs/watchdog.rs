@@ -1,7 +1,7 @@
 //! The thread that times the calls in flight, and what it does about one that lasts too long.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{process, thread};
@@ -10,8 +10,11 @@ use gpushim_plan::hang::{Hang, OtherCall};
 use gpushim_plan::settings::{Mode, OnHang};
 
 use super::history;
+use super::site::{self, Captured};
 use super::slots::{self, ObservedCall};
-use crate::watch::{report, stack};
+#[cfg(target_os = "linux")]
+use super::{advice, polls};
+use crate::watch::{clock, report};
 use gpushim_host::log::warn;
 use gpushim_host::threads::Background;
 use gpushim_host::{contain, settings, signals};
@@ -41,13 +44,19 @@ pub fn limit() -> Option<Duration> {
 pub(super) fn start() {
     /// The program may exit before the watchdog's next look.
     extern "C" fn exiting() {
-        contain(history::note_returns);
+        #[cfg(target_os = "linux")]
+        contain(|| history::note_returns(polls::has_ended()));
+        #[cfg(target_os = "macos")]
+        contain(|| history::note_returns(false));
     }
 
     let is_first = !IS_SET_UP.swap(true, Relaxed);
     if is_first {
         #[cfg(target_os = "linux")]
-        stack::python::prepare();
+        {
+            crate::watch::stack::prepare();
+            advice::prepare();
+        }
         // SAFETY: a plain function of a library that is never unloaded.
         unsafe { libc::atexit(exiting) };
     }
@@ -67,6 +76,8 @@ pub(super) fn reset_in_child() {
     THREAD.forget();
     IS_SET_UP.store(false, Relaxed);
     history::clear();
+    #[cfg(target_os = "linux")]
+    polls::reset_in_child();
 }
 
 fn watch(limit: Duration) {
@@ -75,12 +86,20 @@ fn watch(limit: Duration) {
     while THREAD.should_continue() {
         thread::sleep(tick);
         timings = aged(&timings, tick);
-        if history::note_returns() {
+        #[cfg(target_os = "linux")]
+        let (polled_for, polls_have_ended) = (Some(polls::age()), polls::pass(tick, limit));
+        #[cfg(target_os = "macos")]
+        let (polled_for, polls_have_ended) = (None, false);
+        history::update_ages(|call| {
+            call.map_or(polled_for, |call| Some(timings.get(&call.key())?.age))
+        });
+        if history::note_returns(polls_have_ended) {
             report::flush();
         }
         let is_due = |timed: &&Timed| !timed.is_reported && timed.age >= limit;
         let due = timings.values().filter(is_due);
-        let hangs: Vec<_> = due.filter_map(|t| Some((t.call, describe(t, &timings)?))).collect();
+        let hangs: Vec<_> =
+            due.filter_map(|t| Some((Some(t.call), describe(t, &timings)?))).collect();
         timings.values_mut().for_each(|timed| timed.is_reported = timed.age >= limit);
         if !hangs.is_empty() {
             act_on(hangs);
@@ -95,37 +114,29 @@ fn aged(before: &Timings, tick: Duration) -> Timings {
         Some(known) => Timed { call, age: known.age + tick, ..*known },
         None => Timed { call, age: Duration::ZERO, is_reported: false },
     };
-    let now: Timings = slots::in_flight().map(|call| (call.key(), timed(call))).collect();
-    if now.values().any(|timed| timed.is_reported) {
-        history::update_ages(|call| Some(now.get(&call.key())?.age));
-    }
-    now
+    slots::in_flight().map(|call| (call.key(), timed(call))).collect()
 }
 
 /// `None` if the call has returned just now.
 fn describe(stuck: &Timed, timings: &Timings) -> Option<Hang> {
-    let text = |name: &CStr| name.to_string_lossy().into_owned();
     let others = timings.values().filter(|other| other.call.key() != stuck.call.key());
     let other_call = |other: &Timed| OtherCall {
-        function: text(other.call.name),
+        function: site::text(other.call.name),
         thread: other.call.thread_id,
         seconds: other.age.as_secs_f64(),
     };
-    let (stack, mut recent) = stuck.call.while_thread_is_held(|| {
-        (stack::Stack::of(&stuck.call), stuck.call.earlier().map(text).collect::<Vec<_>>())
-    })?;
+    let captured = stuck.call.while_thread_is_held(|| Captured::of(&stuck.call))?;
     // What follows reads files.
     set_deadline();
-    recent.reverse();
-    let mut hang = Hang {
-        function: text(stuck.call.name),
-        thread: stuck.call.thread_id,
+    let hang = Hang {
+        site: captured.into_site(),
         seconds: stuck.age.as_secs_f64(),
+        time: Some(clock::now()),
         others: others.map(other_call).collect(),
-        recent,
         ..Hang::default()
     };
-    stack.explain(&mut hang);
+    #[cfg(target_os = "linux")]
+    let hang = Hang { advice: advice::for_hang(&hang), ..hang };
     Some(hang)
 }
 
@@ -143,7 +154,7 @@ fn set_deadline() {
     }
 }
 
-fn act_on(new: Vec<(ObservedCall, Hang)>) {
+fn act_on(new: Vec<(Option<ObservedCall>, Hang)>) {
     match (settings().on_hang, settings().mode) {
         (OnHang::Report, _) => publish(new, None),
         (_, Mode::DryRun) => publish(new, Some("would end the process; this is a dry run")),
@@ -154,14 +165,11 @@ fn act_on(new: Vec<(ObservedCall, Hang)>) {
     }
 }
 
-fn publish(new: Vec<(ObservedCall, Hang)>, consequence: Option<&str>) {
-    for line in new.iter().flat_map(|(_, hang)| hang.lines()) {
-        warn!("{line}");
-    }
+fn publish(new: Vec<(Option<ObservedCall>, Hang)>, consequence: Option<&str>) {
+    history::publish(new);
     if let Some(consequence) = consequence {
         warn!("GPUSHIM_ON_HANG={} {consequence}", settings().on_hang.word());
     }
-    history::add(new);
     report::flush();
 }
 

@@ -5,11 +5,17 @@ use std::fs;
 use super::peek::Peeker;
 use super::python;
 use gpushim_abi::Function;
-use gpushim_plan::hang::Hang;
+use gpushim_plan::call_site::CallSite;
 
 use crate::watch::hangs::ObservedCall;
-use crate::watch::{caller, trace};
+use crate::watch::{caller, demangler, trace};
 use gpushim_host::arch::Frame;
+
+/// Finds what will be needed of Python and of C++. It takes the loader's list lock.
+pub fn prepare() {
+    python::prepare();
+    demangler::prepare();
+}
 
 /// What must be copied while the thread is still in its call.
 pub struct Stack {
@@ -35,11 +41,11 @@ impl Stack {
     }
 
     /// Reads files, so the thread need not be held any longer.
-    pub fn explain(self, hang: &mut Hang) {
-        let name = fs::read(format!("/proc/self/task/{}/comm", hang.thread)).ok();
-        hang.thread_name = name.map(|name| String::from_utf8_lossy(&name).trim_end().to_owned());
-        hang.arguments = self.arguments;
-        hang.caller = self.return_address.and_then(caller::at);
-        hang.python = self.python;
+    pub fn explain(self, site: &mut CallSite) {
+        let name = fs::read(format!("/proc/self/task/{}/comm", site.thread)).ok();
+        site.thread_name = name.map(|name| String::from_utf8_lossy(&name).trim_end().to_owned());
+        site.arguments = self.arguments;
+        site.caller = self.return_address.and_then(caller::at);
+        site.python = self.python;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use gpushim_plan::hang::Hang;
+use gpushim_plan::call_site::CallSite;
 
 use crate::watch::hangs::ObservedCall;
 
@@ -18,8 +18,8 @@ impl Stack {
         Self { name }
     }
 
-    pub fn explain(self, hang: &mut Hang) {
+    pub fn explain(self, site: &mut CallSite) {
         let name = CStr::from_bytes_until_nul(&self.name).ok().filter(|name| !name.is_empty());
-        hang.thread_name = name.map(|name| name.to_string_lossy().into_owned());
+        site.thread_name = name.map(|name| name.to_string_lossy().into_owned());
     }
 }

@@ -7,11 +7,11 @@ mod macos;
 #[cfg(target_os = "linux")]
 mod peek;
 #[cfg(target_os = "linux")]
-pub mod python;
+mod python;
 #[cfg(target_os = "linux")]
 mod python_layout;
 
 #[cfg(target_os = "linux")]
-pub use linux::Stack;
+pub use linux::{Stack, prepare};
 #[cfg(target_os = "macos")]
 pub use macos::Stack;

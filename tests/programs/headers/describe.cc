@@ -19,7 +19,7 @@ template <class T> std::string kind() {
     if (std::is_same_v<T, STREAM>) return "Stream";
     if (std::is_same_v<T, const char *>) return "Text";
     if (std::is_same_v<T, dim3> && size_of<T> == 12) return "Dim3";
-    if (is_integer && size_of<T> == 4) return "Int";
+    if (is_integer && (size_of<T> == 4 || size_of<T> == 1)) return "Int";
     if (is_integer && size_of<T> == 8) return "Long";
     if (std::is_pointer_v<T>)
         return "PointerTo(" + std::to_string(size_of<std::remove_pointer_t<T>>) + ")";

@@ -13,6 +13,7 @@
     X(CUDA_ERROR_ILLEGAL_STATE, cudaErrorIllegalState, "wrong state for this call")                \
     X(CUDA_ERROR_NOT_FOUND, cudaErrorSymbolNotFound, "no such symbol")                             \
     X(CUDA_ERROR_NOT_READY, cudaErrorNotReady, "not ready")                                        \
+    X(CUDA_ERROR_ILLEGAL_ADDRESS, cudaErrorIllegalAddress, "an illegal memory access")             \
     X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, cudaErrorPeerAccessAlreadyEnabled,                   \
       "peer access is on already")                                                                 \
     X(CUDA_ERROR_CONTEXT_IS_DESTROYED, cudaErrorContextIsDestroyed, "destroyed context")           \

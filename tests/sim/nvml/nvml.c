@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
+enum { SUCCESS = 0, UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6 };
 enum { MAX_CARDS = 16 };
 
 typedef struct {
@@ -22,6 +22,12 @@ typedef struct {
 typedef struct {
     unsigned long long total, free, used;
 } Memory;
+
+typedef struct {
+    unsigned pid;
+    unsigned long long bytes;
+    unsigned gpu_instance, compute_instance;
+} Process;
 
 static Card cards[MAX_CARDS];
 static unsigned count, users;
@@ -71,6 +77,34 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **out) {
     if (index >= count) return INVALID_ARGUMENT;
     *out = &cards[index];
     return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, Card **out) {
+    unsigned bus;
+    if (sscanf(id, "%*x:%x:", &bus) != 1) return INVALID_ARGUMENT;
+    for (*out = cards; *out < cards + count; ++*out)
+        if ((*out)->bus == bus) return SUCCESS;
+    return NOT_FOUND;
+}
+
+// The variable has the bus, the pid and the bytes of each.
+static int list_processes(const char *variable, const Card *card, unsigned *room, Process *out) {
+    const char *rest = getenv(variable) ?: "";
+    unsigned found = 0, bus;
+    Process one = {0};
+    int length;
+    for (; sscanf(rest, "%u %u %llu%n", &bus, &one.pid, &one.bytes, &length) == 3; rest += length)
+        if (bus == card->bus && found < *room) out[found++] = one;
+    *room = found;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(const Card *card, unsigned *room, Process *out) {
+    return list_processes("SIM_NVML_COMPUTING", card, room, out);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(const Card *card, unsigned *room, Process *out) {
+    return list_processes("SIM_NVML_DRAWING", card, room, out);
 }
 
 int nvmlDeviceGetPciInfo_v3(const Card *card, PciInfo *out) {

@@ -28,3 +28,12 @@ pub struct nvmlMemory_st {
     pub used: ::core::ffi::c_ulonglong,
 }
 pub type nvmlMemory_t = nvmlMemory_st;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct nvmlProcessInfo_v2_st {
+    pub pid: ::core::ffi::c_uint,
+    pub usedGpuMemory: ::core::ffi::c_ulonglong,
+    pub gpuInstanceId: ::core::ffi::c_uint,
+    pub computeInstanceId: ::core::ffi::c_uint,
+}
+pub type nvmlProcessInfo_t = nvmlProcessInfo_v2_st;

@@ -91,6 +91,91 @@ macro_rules! cuda_driver_table {
         Synchronize cuStreamSynchronize_ptsz(stream: Stream), since 7000;
         Synchronize cuEventSynchronize(event: Opaque), since 2000;
 
+        Work cuMemcpy_ptds(to: u64, from: u64, size: usize), since 7000;
+        Work cuMemcpyHtoD_v2_ptds(to: u64, from: Opaque, size: usize), since 7000;
+        Work cuMemcpyDtoH_v2_ptds(to: Opaque, from: u64, size: usize), since 7000;
+        Work cuMemcpyDtoD_v2_ptds(to: u64, from: u64, size: usize), since 7000;
+        Work cuMemcpy2D_v2(parameters: Opaque), since 3020;
+        Work cuMemcpy2D_v2_ptds(parameters: Opaque), since 7000;
+        Work cuMemcpy3D_v2(parameters: Opaque), since 3020;
+        Work cuMemcpy3D_v2_ptds(parameters: Opaque), since 7000;
+        Work cuMemcpyPeer(
+            to: u64, to_context: Opaque, from: u64, from_context: Opaque, size: usize
+        ), since 4000;
+        Work cuMemcpyPeer_ptds(
+            to: u64, to_context: Opaque, from: u64, from_context: Opaque, size: usize
+        ), since 7000;
+        Work cuMemcpy2DUnaligned_v2(parameters: Opaque), since 3020;
+        Work cuMemcpy2DUnaligned_v2_ptds(parameters: Opaque), since 7000;
+        Work cuMemsetD8_v2(to: u64, value: u8, count: usize), since 3020;
+        Work cuMemsetD8_v2_ptds(to: u64, value: u8, count: usize), since 7000;
+        Work cuMemsetD32_v2(to: u64, value: c_uint, count: usize), since 3020;
+        Work cuMemsetD32_v2_ptds(to: u64, value: c_uint, count: usize), since 7000;
+        Work cuMemcpyAsync(to: u64, from: u64, size: usize, stream: Stream), since 4000;
+        Work cuMemcpyAsync_ptsz(to: u64, from: u64, size: usize, stream: Stream), since 7000;
+        Work cuMemcpyHtoDAsync_v2(to: u64, from: Opaque, size: usize, stream: Stream), since 3020;
+        Work cuMemcpyHtoDAsync_v2_ptsz(
+            to: u64, from: Opaque, size: usize, stream: Stream
+        ), since 7000;
+        Work cuMemcpyDtoHAsync_v2(to: Opaque, from: u64, size: usize, stream: Stream), since 3020;
+        Work cuMemcpyDtoHAsync_v2_ptsz(
+            to: Opaque, from: u64, size: usize, stream: Stream
+        ), since 7000;
+        Work cuMemcpyDtoDAsync_v2(to: u64, from: u64, size: usize, stream: Stream), since 3020;
+        Work cuMemcpyDtoDAsync_v2_ptsz(to: u64, from: u64, size: usize, stream: Stream), since 7000;
+        Work cuMemcpy2DAsync_v2(parameters: Opaque, stream: Stream), since 3020;
+        Work cuMemcpy2DAsync_v2_ptsz(parameters: Opaque, stream: Stream), since 7000;
+        Work cuMemcpy3DAsync_v2(parameters: Opaque, stream: Stream), since 3020;
+        Work cuMemcpy3DAsync_v2_ptsz(parameters: Opaque, stream: Stream), since 7000;
+        Work cuMemcpyPeerAsync(
+            to: u64, to_context: Opaque, from: u64, from_context: Opaque, size: usize,
+            stream: Stream
+        ), since 4000;
+        Work cuMemcpyPeerAsync_ptsz(
+            to: u64, to_context: Opaque, from: u64, from_context: Opaque, size: usize,
+            stream: Stream
+        ), since 7000;
+        Work cuMemsetD8Async(to: u64, value: u8, count: usize, stream: Stream), since 3020;
+        Work cuMemsetD8Async_ptsz(to: u64, value: u8, count: usize, stream: Stream), since 7000;
+        Work cuMemsetD32Async(to: u64, value: c_uint, count: usize, stream: Stream), since 3020;
+        Work cuMemsetD32Async_ptsz(
+            to: u64, value: c_uint, count: usize, stream: Stream
+        ), since 7000;
+        Work cuStreamWaitEvent(stream: Stream, event: Opaque, flags: c_uint), since 3020;
+        Work cuStreamWaitEvent_ptsz(stream: Stream, event: Opaque, flags: c_uint), since 7000;
+        Work cuGraphLaunch(graph: Opaque, stream: Stream), since 10000;
+        Work cuGraphLaunch_ptsz(graph: Opaque, stream: Stream), since 10000;
+        Work cuLaunchHostFunc(stream: Stream, function: Opaque, data: Opaque), since 10000;
+        Work cuLaunchHostFunc_ptsz(stream: Stream, function: Opaque, data: Opaque), since 10000;
+        Work cuLaunchKernel(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Stream, arguments: Opaque,
+            extra: Opaque
+        ), since 4000;
+        Work cuLaunchKernel_ptsz(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Stream, arguments: Opaque,
+            extra: Opaque
+        ), since 7000;
+        Work cuLaunchCooperativeKernel(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Stream, arguments: Opaque
+        ), since 9000;
+        Work cuLaunchCooperativeKernel_ptsz(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Stream, arguments: Opaque
+        ), since 9000;
+        Work cuLaunchKernelEx(
+            configuration: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque
+        ), since 11060;
+        Work cuLaunchKernelEx_ptsz(
+            configuration: Opaque, kernel: Opaque, arguments: Opaque, extra: Opaque
+        ), since 11060;
+
+        Poll cuStreamQuery(stream: Stream), since 2000;
+        Poll cuStreamQuery_ptsz(stream: Stream), since 7000;
+        Poll cuEventQuery(event: Opaque), since 2000;
+
         LookUp cuGetProcAddress(
             name: Text, function: *mut Opaque, version: c_int, flags: u64
         ), since 11030;
@@ -138,7 +223,6 @@ macro_rules! cuda_driver_table {
         Helper cuDeviceGetMemPool(pool: *mut Opaque, device: c_int), since 11020;
         Helper cuDeviceGetDefaultMemPool(pool: *mut Opaque, device: c_int), since 11020;
         Helper cuEventCreate(event: *mut Opaque, flags: c_uint), since 2000;
-        Helper cuEventQuery(event: Opaque), since 2000;
         Helper cuEventDestroy_v2(event: Opaque), since 4000;
     }}};
 }

@@ -59,6 +59,88 @@ macro_rules! cuda_runtime_table {
         Synchronize cudaStreamSynchronize_ptsz(stream: Stream);
         Synchronize cudaEventSynchronize(event: Opaque);
 
+        Work cudaMemcpy_ptds(to: Opaque, from: Opaque, size: usize, kind: c_int);
+        Work cudaMemcpy2D_ptds(
+            to: Opaque, to_pitch: usize, from: Opaque, from_pitch: usize, width: usize,
+            height: usize, kind: c_int
+        );
+        Work cudaMemcpy3D_ptds(parameters: Opaque);
+        Work cudaMemcpyToSymbol_ptds(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int
+        );
+        Work cudaMemcpyFromSymbol_ptds(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int
+        );
+        Work cudaMemset(to: Opaque, value: c_int, size: usize);
+        Work cudaMemset_ptds(to: Opaque, value: c_int, size: usize);
+        Work cudaMemcpyPeerAsync(
+            to: Opaque, to_gpu: c_int, from: Opaque, from_gpu: c_int, size: usize, stream: Stream
+        );
+        Work cudaMemcpyAsync(to: Opaque, from: Opaque, size: usize, kind: c_int, stream: Stream);
+        Work cudaMemcpyAsync_ptsz(
+            to: Opaque, from: Opaque, size: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemcpy2DAsync(
+            to: Opaque, to_pitch: usize, from: Opaque, from_pitch: usize, width: usize,
+            height: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemcpy2DAsync_ptsz(
+            to: Opaque, to_pitch: usize, from: Opaque, from_pitch: usize, width: usize,
+            height: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemcpy3DAsync(parameters: Opaque, stream: Stream);
+        Work cudaMemcpy3DAsync_ptsz(parameters: Opaque, stream: Stream);
+        Work cudaMemcpyToSymbolAsync(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemcpyToSymbolAsync_ptsz(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemcpyFromSymbolAsync(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemcpyFromSymbolAsync_ptsz(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work cudaMemsetAsync(to: Opaque, value: c_int, size: usize, stream: Stream);
+        Work cudaMemsetAsync_ptsz(to: Opaque, value: c_int, size: usize, stream: Stream);
+        Work cudaStreamWaitEvent(stream: Stream, event: Opaque, flags: c_uint);
+        Work cudaStreamWaitEvent_ptsz(stream: Stream, event: Opaque, flags: c_uint);
+        Work cudaGraphLaunch(graph: Opaque, stream: Stream);
+        Work cudaGraphLaunch_ptsz(graph: Opaque, stream: Stream);
+        Work cudaLaunchHostFunc(stream: Stream, function: Opaque, data: Opaque);
+        Work cudaLaunchHostFunc_ptsz(stream: Stream, function: Opaque, data: Opaque);
+        Work cudaLaunchKernel(
+            kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
+            stream: Stream
+        );
+        Work cudaLaunchKernel_ptsz(
+            kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
+            stream: Stream
+        );
+        Work cudaLaunchCooperativeKernel(
+            kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
+            stream: Stream
+        );
+        Work cudaLaunchCooperativeKernel_ptsz(
+            kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
+            stream: Stream
+        );
+        Work cudaLaunchKernelExC(configuration: Opaque, kernel: Opaque, arguments: Opaque);
+        Work cudaLaunchKernelExC_ptsz(configuration: Opaque, kernel: Opaque, arguments: Opaque);
+        Work __cudaLaunchKernel(
+            kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
+            stream: Stream
+        );
+        Work __cudaLaunchKernel_ptsz(
+            kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
+            stream: Stream
+        );
+
+        Poll cudaStreamQuery(stream: Stream);
+        Poll cudaStreamQuery_ptsz(stream: Stream);
+        Poll cudaEventQuery(event: Opaque);
+
         // CUDA 11 has no `found`. It is only ever passed on, never followed.
         LookUp cudaGetDriverEntryPoint(name: Text, function: *mut Opaque, flags: u64, found: Opaque);
         LookUp cudaGetDriverEntryPoint_ptsz(
@@ -100,7 +182,6 @@ macro_rules! cuda_runtime_table {
         Helper cudaDeviceGetMemPool(pool: *mut Opaque, device: c_int);
         Helper cudaDeviceGetDefaultMemPool(pool: *mut Opaque, device: c_int);
         Helper cudaEventCreateWithFlags(event: *mut Opaque, flags: c_uint);
-        Helper cudaEventQuery(event: Opaque);
         Helper cudaEventDestroy(event: Opaque);
     }}};
 }

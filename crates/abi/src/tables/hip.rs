@@ -89,6 +89,76 @@ macro_rules! hip_table {
         Synchronize hipStreamSynchronize_spt(stream: Stream);
         Synchronize hipEventSynchronize(event: Opaque);
 
+        Work hipMemcpy2D_spt(
+            to: Opaque, to_pitch: usize, from: Opaque, from_pitch: usize, width: usize,
+            height: usize, kind: c_int
+        );
+        Work hipMemcpy3D_spt(parameters: Opaque);
+        Work hipMemcpyToSymbol_spt(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int
+        );
+        Work hipMemcpyFromSymbol_spt(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int
+        );
+        Work hipMemset(to: Opaque, value: c_int, size: usize);
+        Work hipMemset_spt(to: Opaque, value: c_int, size: usize);
+        Work hipMemcpyAsync(to: Opaque, from: Opaque, size: usize, kind: c_int, stream: Stream);
+        Work hipMemcpyAsync_spt(to: Opaque, from: Opaque, size: usize, kind: c_int, stream: Stream);
+        Work hipMemcpy2DAsync(
+            to: Opaque, to_pitch: usize, from: Opaque, from_pitch: usize, width: usize,
+            height: usize, kind: c_int, stream: Stream
+        );
+        Work hipMemcpy2DAsync_spt(
+            to: Opaque, to_pitch: usize, from: Opaque, from_pitch: usize, width: usize,
+            height: usize, kind: c_int, stream: Stream
+        );
+        Work hipMemcpy3DAsync(parameters: Opaque, stream: Stream);
+        Work hipMemcpy3DAsync_spt(parameters: Opaque, stream: Stream);
+        Work hipMemcpyToSymbolAsync(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work hipMemcpyToSymbolAsync_spt(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work hipMemcpyFromSymbolAsync(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work hipMemcpyFromSymbolAsync_spt(
+            to: Opaque, from: Opaque, size: usize, offset: usize, kind: c_int, stream: Stream
+        );
+        Work hipMemsetAsync(to: Opaque, value: c_int, size: usize, stream: Stream);
+        Work hipMemsetAsync_spt(to: Opaque, value: c_int, size: usize, stream: Stream);
+        Work hipStreamWaitEvent(stream: Stream, event: Opaque, flags: c_uint);
+        Work hipStreamWaitEvent_spt(stream: Stream, event: Opaque, flags: c_uint);
+        Work hipGraphLaunch(graph: Opaque, stream: Stream);
+        Work hipGraphLaunch_spt(graph: Opaque, stream: Stream);
+        Work hipLaunchHostFunc(stream: Stream, function: Opaque, data: Opaque);
+        Work hipLaunchHostFunc_spt(stream: Stream, function: Opaque, data: Opaque);
+        Work hipMemcpyHtoDAsync(to: Opaque, from: Opaque, size: usize, stream: Stream);
+        Work hipMemcpyDtoHAsync(to: Opaque, from: Opaque, size: usize, stream: Stream);
+        Work hipMemcpyDtoDAsync(to: Opaque, from: Opaque, size: usize, stream: Stream);
+        Work hipMemcpyPeerAsync(
+            to: Opaque, to_gpu: c_int, from: Opaque, from_gpu: c_int, size: usize, stream: Stream
+        );
+        Work hipModuleLaunchKernel(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Stream, arguments: Opaque,
+            extra: Opaque
+        );
+        Work hipModuleLaunchCooperativeKernel(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: c_uint, stream: Stream, arguments: Opaque
+        );
+        Work hipExtModuleLaunchKernel(
+            kernel: Opaque, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+            block_y: c_uint, block_z: c_uint, shared: usize, stream: Stream, arguments: Opaque,
+            extra: Opaque, start: Opaque, stop: Opaque, flags: c_uint
+        );
+
+        Poll hipStreamQuery(stream: Stream);
+        Poll hipStreamQuery_spt(stream: Stream);
+        Poll hipEventQuery(event: Opaque);
+
         Launch hipLaunchKernel(
             kernel: Opaque, grid: Dim3, block: Dim3, arguments: Opaque, shared: usize,
             stream: Stream
@@ -142,7 +212,6 @@ macro_rules! hip_table {
         Helper hipGetLastError();
         Helper hipPeekAtLastError();
         Helper hipStreamIsCapturing(stream: Stream, status: *mut c_int);
-        Helper hipStreamQuery(stream: Stream);
         Helper hipStreamGetId(stream: Stream, id: *mut u64);
         Helper hipStreamGetDevice(stream: Stream, device: *mut c_int);
         Helper hipThreadExchangeStreamCaptureMode(mode: *mut c_int);
@@ -150,8 +219,6 @@ macro_rules! hip_table {
         Helper hipDeviceGetDefaultMemPool(pool: *mut Opaque, device: c_int);
         Helper hipGetStreamDeviceId(stream: Stream) -> c_int;
         Helper hipEventCreateWithFlags(event: *mut Opaque, flags: c_uint);
-        Helper hipEventQuery(event: Opaque);
-        Helper hipStreamWaitEvent(stream: Stream, event: Opaque, flags: c_uint);
         Helper hipStreamAddCallback(stream: Stream, callback: Opaque, data: Opaque, flags: c_uint);
     }}};
 }

@@ -1,6 +1,10 @@
 //! `gpushim report`: one summary of many processes' reports.
 
+mod blame;
+mod process;
 mod render;
+mod situation;
+mod story;
 mod summary;
 
 use std::error::Error;
@@ -9,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gpushim_plan::report::{Report, SCHEMA};
+use process::Process;
 use summary::{Skipped, Summary};
 
 use crate::{Failure, json, print};
@@ -24,7 +29,7 @@ pub fn command() -> Command {
         .value_parser(value_parser!(PathBuf))
         .required(true);
     Command::new("report")
-        .about("Summarise a job's reports, the odd process first")
+        .about("Tell how each process of a job ended, and which failed first")
         .arg(folder)
         .arg(Arg::new("json").long("json").action(ArgAction::SetTrue).help("Print JSON"))
 }
@@ -47,6 +52,7 @@ pub fn summarise(arguments: &ArgMatches) -> Result<(), Failure> {
             }
         }
     }
+    reports.sort_by(|a, b| a.member().cmp(&b.member()));
     let summary = Summary::of(&reports, skipped);
     let text = match arguments.get_flag("json") {
         true => json(&summary),
@@ -60,7 +66,7 @@ pub fn summarise(arguments: &ArgMatches) -> Result<(), Failure> {
     Ok(())
 }
 
-fn read(file: &Path) -> Result<Report, Box<dyn Error>> {
+fn read(file: &Path) -> Result<Process, Box<dyn Error>> {
     // Opening a pipe would wait for a writer.
     let metadata = fs::metadata(file)?;
     if !metadata.is_file() || metadata.len() > MAX_BYTES {
@@ -69,7 +75,7 @@ fn read(file: &Path) -> Result<Report, Box<dyn Error>> {
     let report: Report = serde_json::from_str(&fs::read_to_string(file)?)?;
     match report.schema {
         SCHEMA if report.host.len() > MAX_HOST => Err("its host's name is too long".into()),
-        SCHEMA => Ok(report),
+        SCHEMA => Ok(Process::new(report, metadata.modified().ok())),
         other => Err(format!("it has schema {other}, and this gpushim reads {SCHEMA}").into()),
     }
 }

@@ -7,8 +7,8 @@
 //!   return address, from which `dlsym` and `dlopen` take their meaning.
 //! - `intercept` calls one of a route's handlers with the frame and the address of the next
 //!   handler, and returns its result.
-//! - `pass_route` jumps to a handler with the route as a third argument. It saves no frame, so it is
-//!   only for functions of two words at most.
+//! - `pass_route` jumps to a handler with the route as a sixth argument. It saves no frame, so it is
+//!   only for functions of five words at most.
 
 #[cfg(not(all(
     any(target_arch = "x86_64", target_arch = "aarch64"),

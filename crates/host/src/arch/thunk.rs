@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// Enough for every function of twenty runtimes at once.
+/// Enough for every function of a dozen runtimes at once.
 pub const THUNK_COUNT: usize = 2048;
 
 /// The two words that a thunk's code reads.

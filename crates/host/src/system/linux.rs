@@ -1,10 +1,9 @@
 //! Linux's side. `macos.rs` has the same items.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::mem::MaybeUninit;
 use std::sync::atomic::AtomicU32;
 use std::time::Duration;
-use std::{fs, ptr};
+use std::{fs, mem, ptr};
 
 pub use libc::__errno_location as errno_location;
 
@@ -41,13 +40,16 @@ pub fn command_line() -> Vec<String> {
     String::from_utf8_lossy(&line).split_terminator('\0').map(str::to_owned).collect()
 }
 
-/// As `atexit`, but tied to no library, so that our own destructors do not run `handler` early.
-pub fn at_exit(handler: extern "C" fn()) {
+/// As `atexit`, but tied to no library, so that our own destructors do not run `handler` early. It
+/// gets the exit status, where the system tells it.
+pub fn at_exit(handler: fn(Option<u8>)) {
     unsafe extern "C" {
-        fn on_exit(call: extern "C" fn(c_int, extern "C" fn()), argument: *mut c_void) -> c_int;
+        fn on_exit(call: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
     }
-    extern "C" fn call(_status: c_int, handler: extern "C" fn()) {
-        handler();
+    extern "C" fn call(status: c_int, handler: *mut c_void) {
+        // SAFETY: that is the function that was passed below.
+        let handler = unsafe { mem::transmute::<*mut c_void, fn(Option<u8>)>(handler) };
+        handler(Some(status as u8));
     }
     // SAFETY: both are plain functions of a library that is never unloaded.
     unsafe { on_exit(call, handler as *mut c_void) };
@@ -88,32 +90,4 @@ pub fn wake(word: &AtomicU32) {
     let operation = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel takes the address only as a name.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, c_int::MAX) };
-}
-
-/// Runs `work`, and `clean_up` if a `longjmp` leaves it, which runs no destructor. It may also run
-/// just before the destructors, when the thread is cancelled.
-///
-/// This is the list by which glibc releases its own locks on a jump out of a signal handler.
-#[inline(always)]
-pub fn on_longjmp<T>(clean_up: extern "C" fn(usize), work: impl FnOnce() -> T) -> T {
-    /// `struct _pthread_cleanup_buffer`
-    type Entry = MaybeUninit<[usize; 4]>;
-    unsafe extern "C" {
-        fn _pthread_cleanup_push(entry: *mut Entry, routine: extern "C" fn(usize), argument: usize);
-        fn _pthread_cleanup_pop(entry: *mut Entry, execute: c_int);
-    }
-    struct Listed(*mut Entry);
-    impl Drop for Listed {
-        #[inline(always)]
-        fn drop(&mut self) {
-            // SAFETY: the entry is this thread's latest.
-            unsafe { _pthread_cleanup_pop(self.0, 0) };
-        }
-    }
-
-    let mut entry = Entry::uninit();
-    let listed = Listed(&raw mut entry);
-    // SAFETY: the entry stays in this frame, and is off the list before the frame is left.
-    unsafe { _pthread_cleanup_push(listed.0, clean_up, 0) };
-    work()
 }

@@ -27,9 +27,17 @@ pub fn command_line() -> Vec<String> {
     std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect()
 }
 
-pub fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: a plain function, and dyld never unloads a library that has thread-local data.
-    unsafe { libc::atexit(handler) };
+pub fn at_exit(handler: fn(Option<u8>)) {
+    unsafe extern "C" {
+        fn __cxa_atexit(call: extern "C" fn(*mut ()), argument: *mut (), library: *mut ()) -> i32;
+    }
+    extern "C" fn call(handler: *mut ()) {
+        // SAFETY: that is the function that was passed below.
+        let handler = unsafe { std::mem::transmute::<*mut (), fn(Option<u8>)>(handler) };
+        handler(None);
+    }
+    // SAFETY: plain functions, and dyld never unloads a library that has thread-local data.
+    unsafe { __cxa_atexit(call, handler as *mut (), std::ptr::null_mut()) };
 }
 
 pub fn thread_id() -> u64 {
@@ -66,8 +74,3 @@ pub fn wait(word: &AtomicU32, seen: u32, limit: Duration) {
 }
 
 pub fn wake(_word: &AtomicU32) {}
-
-/// Here a `longjmp` goes unnoticed.
-pub fn on_longjmp<T>(_clean_up: extern "C" fn(usize), work: impl FnOnce() -> T) -> T {
-    work()
-}

@@ -9,4 +9,5 @@ mod rocr;
 pub use detour::Detour;
 pub use host::{host, nvidia_host};
 pub use libcuda::{LIBCUDA, classify, libcuda};
+pub use pci::translated_gpus;
 pub use rocr::rocr;

@@ -37,6 +37,15 @@ pub(super) fn cards(sysroot: &Path, kernel: &str) -> Vec<Card> {
     entries(&sysroot.join("sys/bus/pci/devices")).iter().filter_map(|folder| card(folder)).collect()
 }
 
+/// How many GPUs have an IOMMU that translates their addresses, and does not just pass them on.
+pub fn translated_gpus(sysroot: &Path) -> usize {
+    let is_translated = |card: &&Card| {
+        let group = sysroot.join(format!("sys/bus/pci/devices/{}/iommu_group/type", card.pci));
+        text_start(&group, MAX_FILE_BYTES).starts_with("DMA")
+    };
+    cards(sysroot, "").iter().filter(is_translated).count()
+}
+
 fn has_module(sysroot: &Path, kernel: &str, module: &str) -> Option<bool> {
     let folder = sysroot.join("lib/modules").join(kernel);
     let list = read(&folder.join("modules.dep"), MAX_MODULE_LIST_BYTES).ok()?;

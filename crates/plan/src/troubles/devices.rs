@@ -52,6 +52,24 @@ pub(super) const DEVICES: &[Trouble] = &[
     },
     Trouble {
         rules: &[],
+        errors: &["out of memory"],
+        cause: "The GPU is full, another process has it, or a limit is reached.",
+        cure: "Under `gpushim run`, the program [is told which](memory.md#running-out).",
+    },
+    Trouble {
+        rules: &[],
+        errors: &["an illegal memory access was encountered", "device-side assert triggered"],
+        cause: "A kernel has failed, perhaps long before the call that says so.",
+        cure: "`--hang-after 1h` [names the first call to see it](crashes.md#an-illegal-address).",
+    },
+    Trouble {
+        rules: &[],
+        errors: &["ChildFailedError"],
+        cause: "One rank of a job has failed, and taken the others with it.",
+        cure: "With `--report-dir`, `gpushim report` [tells which was first](report.md#reading-a-job).",
+    },
+    Trouble {
+        rules: &[],
         errors: &["shared memory segment"],
         cause: "A job on several GPUs fails in a container with 64 MiB of `/dev/shm`.",
         cure: "Pass `--shm-size=1g` or `--ipc=host`.",

@@ -12,6 +12,12 @@ pub const LINES: &[Trouble] = &[
     },
     Trouble {
         rules: &[],
+        errors: &["is the first call to return error"],
+        cause: "A kernel [has failed](crashes.md#an-illegal-address), and the process cannot go on.",
+        cure: "Run it again with the setting that the last line gives.",
+    },
+    Trouble {
+        rules: &[],
         errors: &["did not start:"],
         cause: "CUDA or HIP failed, and the rest of the line is the cause.",
         cure: "See [Drivers](starting.md#drivers).",

@@ -106,6 +106,10 @@ API(cuDeviceTotalMem, , 2000, unsigned *out, CUdevice device) {
     at(out) = std::min<size_t>(device_at(device).memory, UINT32_MAX);
 }
 
+API(cuDeviceGetPCIBusId, , 4010, char *out, int length, CUdevice device) {
+    snprintf(&at(out), length, "0000:%02X:00.0", device_at(device).bus);
+}
+
 API(cuDeviceGetName, , 2000, char *out, int length, CUdevice device) {
     require(out && length > 0);
     snprintf(out, length, "Simulated GPU %d", device_at(device).ordinal);

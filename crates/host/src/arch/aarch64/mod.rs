@@ -88,7 +88,7 @@ pub extern "C" fn intercept<const HANDLER_AT: usize>() {
 pub extern "C" fn pass_route() {
     naked_asm!(
         ".cfi_startproc",
-        "mov x2, x9",
+        "mov x5, x9",
         "ldr x17, [x9, {handler}]",
         "br x17",
         ".cfi_endproc",

@@ -56,7 +56,7 @@ pub extern "C" fn intercept<const HANDLER_AT: usize>() {
 pub extern "C" fn pass_route() {
     naked_asm!(
         ".cfi_startproc",
-        "mov rdx, r11",
+        "mov r9, r11",
         "jmp [r11 + {handler}]",
         ".cfi_endproc",
         handler = const SHORT_HANDLER_OFFSET,

@@ -1,0 +1,3 @@
+#include <cuda_runtime_api.h>
+
+int step(void) { return cudaMemcpyAsync(0, 0, 0, cudaMemcpyDefault, 0); }

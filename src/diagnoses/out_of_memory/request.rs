@@ -1,0 +1,102 @@
+//! What a failed call asked for, and where. It is found out on the program's thread, with no question
+//! that would change its last error.
+
+use std::ffi::c_int;
+
+use gpushim_abi::arguments::{Allocation, Arguments, CreatePiece, PitchedAllocation};
+use gpushim_abi::constants::ON_DEVICE;
+use gpushim_abi::types::{PieceProperties, Stream};
+use gpushim_runtimes::{Place, Route};
+
+use crate::fixes::support::launches;
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub route: &'static Route,
+    /// A start names no size.
+    pub bytes: Option<usize>,
+    pub gpu: Option<Gpu>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Gpu {
+    Numbered(c_int),
+    OfContext(Place),
+}
+
+impl Request {
+    pub fn to_start(route: &'static Route, device: Option<c_int>) -> Self {
+        Self { route, bytes: None, gpu: device.map(Gpu::Numbered) }
+    }
+
+    fn on_stream(route: &'static Route, bytes: usize, stream: Stream) -> Self {
+        let gpu = route.runtime.memory().and_then(|memory| {
+            if memory.hip.is_some() {
+                return launches::device_of_stream(memory, stream).map(Gpu::Numbered);
+            }
+            let can_ask = stream.is_default() || memory.is_capturing(stream) == Ok(false);
+            let stream = if can_ask { stream } else { Stream::NULL };
+            memory.places.of_stream(stream).ok().map(Gpu::OfContext)
+        });
+        Self { route, bytes: Some(bytes), gpu }
+    }
+}
+
+/// The arguments of a call that asks for device memory.
+pub trait Asks: Arguments {
+    /// As little as can be kept across the call, and still tell the request.
+    type Wish: Copy;
+    fn wish(self) -> Self::Wish;
+    /// `None` if it was not for a GPU's memory after all.
+    fn request(wish: Self::Wish, route: &'static Route, stream: Stream) -> Option<Request>;
+}
+
+impl Asks for Allocation {
+    type Wish = usize;
+
+    #[inline(always)]
+    fn wish(self) -> usize {
+        self.size
+    }
+
+    fn request(size: usize, route: &'static Route, stream: Stream) -> Option<Request> {
+        Some(Request::on_stream(route, size, stream))
+    }
+}
+
+impl Asks for PitchedAllocation {
+    type Wish = (usize, usize);
+
+    #[inline(always)]
+    fn wish(self) -> Self::Wish {
+        (self.width, self.height)
+    }
+
+    fn request(
+        (width, height): Self::Wish,
+        route: &'static Route,
+        stream: Stream,
+    ) -> Option<Request> {
+        Some(Request::on_stream(route, width.saturating_mul(height), stream))
+    }
+}
+
+impl Asks for CreatePiece {
+    type Wish = (usize, *mut PieceProperties);
+
+    #[inline(always)]
+    fn wish(self) -> Self::Wish {
+        (self.size, self.properties)
+    }
+
+    fn request(
+        (size, properties): Self::Wish,
+        route: &'static Route,
+        _: Stream,
+    ) -> Option<Request> {
+        // SAFETY: the vendor has just read them, and the call has not returned to the program.
+        let location = &unsafe { properties.as_ref() }?.location;
+        let gpu = Some(Gpu::Numbered(location.id));
+        (location.type_ == ON_DEVICE).then_some(Request { route, bytes: Some(size), gpu })
+    }
+}

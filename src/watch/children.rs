@@ -1,0 +1,63 @@
+//! A process that a signal ends cannot say so, but its parent learns of it. If that is Python, as
+//! torchrun is, it completes the child's report. So the rank that was killed can be told from those
+//! that the launcher stopped a moment later.
+//!
+//! Other programs are left alone: they may wait for children in a signal handler.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{fs, mem};
+
+use gpushim_host::contain;
+use gpushim_host::loader::modules;
+use gpushim_host::signals::Blocked;
+use gpushim_plan::ending::{Ending, Way};
+use gpushim_plan::report::{Report, STALE};
+use libc::pid_t;
+
+use super::libc_imports::{self, Hook};
+use super::{clock, report, report_file};
+
+static WAITPID: AtomicUsize = AtomicUsize::new(0);
+
+/// `address` is in the interpreter.
+#[cold]
+pub fn python_starting(address: usize) {
+    if report::folder().is_none() {
+        return;
+    }
+    let hooks =
+        [Hook { name: c"waitpid", original: &WAITPID, address: waitpid as *const () as usize }];
+    modules::with_all(|all| {
+        libc_imports::find_originals(&hooks, all);
+        let python = all.iter().find(|module| module.holds(address));
+        // SAFETY: the hook passes its call on unchanged.
+        python.inspect(|python| unsafe { libc_imports::redirect(&hooks, python) });
+    });
+}
+
+unsafe extern "C-unwind" fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t {
+    type Original = unsafe extern "C-unwind" fn(pid_t, *mut c_int, c_int) -> pid_t;
+    // SAFETY: it is libc's function, with the caller's arguments. It has stored the status if it
+    // returns a child.
+    let (child, status) = unsafe {
+        let child = mem::transmute::<usize, Original>(WAITPID.load(Relaxed))(pid, status, options);
+        (child, if child > 0 { status.as_ref().copied() } else { None })
+    };
+    if let Some(status) = status.filter(|&status| libc::WIFSIGNALED(status)) {
+        let _blocked = Blocked::interruptions();
+        contain(|| note_signal(child as u32, libc::WTERMSIG(status) as u8));
+    }
+    child
+}
+
+fn note_signal(child: u32, signal: u8) -> Option<()> {
+    let path = report_file::latest_of(report::folder()?, child)?;
+    let mut report: Report = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+    // An earlier job's process, or another container's, may have had the same pid.
+    let age = humantime::parse_rfc3339(&report.updated).ok()?.elapsed().unwrap_or_default();
+    let is_alive = gpushim_machine::process_mark::is_alive(child, report.process.as_ref()?);
+    (age < STALE && is_alive == Some(false) && report.ending.is_none()).then_some(())?;
+    report.ending = Some(Ending { way: Way::Signal(signal), time: clock::now() });
+    report_file::replace(&path, &report).ok()
+}

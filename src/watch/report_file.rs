@@ -1,0 +1,39 @@
+//! A report's file: its name, and how it is written.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use gpushim_host::signals;
+use gpushim_plan::Identity;
+use gpushim_plan::report::Report;
+
+pub(super) fn new_path(folder: &Path, identity: &Identity) -> PathBuf {
+    // Containers that share a folder can also share a host name and a process id.
+    let moment = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    folder.join(format!("{}{moment:x}.json", prefix(identity)))
+}
+
+/// The file of this host's latest process to have had `pid`.
+#[cfg(target_os = "linux")]
+pub(super) fn latest_of(folder: &Path, pid: u32) -> Option<PathBuf> {
+    let prefix = prefix(&Identity::new(pid, gpushim_host::environment::host_name(), &|_| None));
+    let names = fs::read_dir(folder).ok()?.flatten().flat_map(|e| e.file_name().into_string());
+    let latest = names.filter(|name| name.starts_with(&prefix) && name.ends_with(".json")).max()?;
+    Some(folder.join(latest))
+}
+
+fn prefix(identity: &Identity) -> String {
+    identity.expand("%h-%p-".as_ref()).to_string_lossy().into_owned()
+}
+
+/// A reader sees the old report or the new one, never a part.
+pub(super) fn replace(path: &Path, report: &Report) -> io::Result<()> {
+    let draft = path.with_extension("tmp");
+    let text = serde_json::to_string_pretty(report)? + "\n";
+    signals::without_write_signals(|| {
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, path));
+        written.inspect_err(|_| _ = fs::remove_file(&draft))
+    })
+}

@@ -1,0 +1,57 @@
+//! How a thread of the program's has one of ours do something, and waits for it, but not for ever.
+//!
+//! Asking needs no heap and no lock, so a signal handler that ends the process may do it.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::thread;
+use std::time::Duration;
+
+use gpushim_host::system;
+
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
+
+pub struct Requests {
+    made: AtomicU32,
+    served: AtomicU32,
+    has_stalled: AtomicBool,
+}
+
+impl Requests {
+    pub const fn new() -> Self {
+        Self {
+            made: AtomicU32::new(0),
+            served: AtomicU32::new(0),
+            has_stalled: AtomicBool::new(false),
+        }
+    }
+
+    /// Returns false if it has waited for `limit` in vain. Until our thread answers again, later
+    /// requests do not wait.
+    pub fn make(&self, limit: Duration) -> bool {
+        let request = self.made.fetch_add(1, Release) + 1;
+        system::wake(&self.made);
+        // Counted, because a preload such as libfaketime can stop the clock.
+        for _ in 0..limit.as_micros() / POLL_INTERVAL.as_micros() {
+            if self.served.load(Acquire) >= request || self.has_stalled.load(Relaxed) {
+                return true;
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+        self.has_stalled.store(true, Relaxed);
+        false
+    }
+
+    /// Runs `work`, which serves every request so far.
+    pub fn serve(&self, work: impl FnOnce()) {
+        let requests = self.made.load(Acquire);
+        work();
+        self.has_stalled.store(false, Relaxed);
+        self.served.fetch_max(requests, Release);
+    }
+
+    /// Sleeps until there is one to serve, for `limit` at most.
+    pub fn wait(&self, limit: Duration) {
+        system::wait(&self.made, self.served.load(Relaxed), limit);
+    }
+}

@@ -1,0 +1,80 @@
+// Takes each argument as a step. A failed allocation prints its status and the last error.
+//
+//   plain:MIB  pooled:MIB  pitched:MIB  piece:MIB   allocates in that way
+//   gpu:N                                           selects a GPU
+//   no-descriptors   addresses:MIB                  uses up the first; leaves so much of the second
+//   shell:COMMAND                                   runs a command, which must succeed
+//   child                                           forks a child that fails at once
+//   exit:STATUS  _exit:STATUS  abort  assert  crash ends in that way
+//   plugin:PATH                                     loads a library, and calls its `give_up`
+#undef NDEBUG
+#include <assert.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "either.h"
+
+static void tell(int status) {
+    if (status) printf("%d %d\n", status, GPU(GetLastError)());
+    fflush(stdout);
+}
+
+#ifdef __HIP_PLATFORM_AMD__
+static int create_piece(size_t size) {
+    hipMemAllocationProp on_gpu = {.type = hipMemAllocationTypePinned};
+    on_gpu.location.type = hipMemLocationTypeDevice;
+    return hipMemCreate(&(hipMemGenericAllocationHandle_t){0}, size, &on_gpu, 0);
+}
+#else
+#include <cuda.h>
+static int create_piece(size_t size) {
+    CUmemAllocationProp on_gpu = {.type = CU_MEM_ALLOCATION_TYPE_PINNED};
+    on_gpu.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    CHECK(Free(NULL));
+    return cuMemCreate(&(CUmemGenericAllocationHandle){0}, size, &on_gpu, 0);
+}
+#endif
+
+static void leave_addresses(size_t bytes) {
+    size_t pages;
+    EXPECT(fscanf(fopen("/proc/self/statm", "r"), "%zu", &pages) == 1);
+    rlim_t limit = pages * getpagesize() + bytes;
+    EXPECT(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
+}
+
+static void take(const char *step, const char *rest) {
+    size_t number = rest ? atol(rest) : 0, size = number * MIB, pitch;
+    void *block;
+#define IS(name) (strcmp(step, name) == 0)
+    if IS("plain") tell(GPU(Malloc)(&block, size));
+    else if IS("pooled") tell(GPU(MallocAsync)(&block, size, NULL));
+    else if IS("pitched") tell(GPU(MallocPitch)(&block, &pitch, size / 4096, 4096));
+    else if IS("piece") tell(create_piece(size));
+    else if IS("gpu") CHECK(SetDevice(number));
+    else if IS("addresses") leave_addresses(size);
+    else if IS("shell") EXPECT(system(rest) == 0);
+    else if IS("exit") exit(number);
+    else if IS("_exit") _exit(number);
+    else if IS("abort") abort();
+    else if IS("assert") assert(!"holds");
+    else if IS("crash") raise(SIGSEGV);
+    else if IS("plugin") ((void (*)(void))dlsym(dlopen(rest, RTLD_LAZY), "give_up"))();
+    else if IS("child") fork() ? (void)wait(NULL) : exit(1);
+    else if IS("no-descriptors") {
+        EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0);
+        while (open("/dev/null", O_RDONLY) >= 0) continue;
+    } else errx(9, "unknown step %s", step);
+}
+
+int main(int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        const char *step = strsep(&argv[i], ":");
+        take(step, argv[i]);
+    }
+}

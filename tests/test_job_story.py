@@ -1,0 +1,170 @@
+"""`gpushim report` tells how each rank ended, which failed first, and which only waited."""
+
+import json
+import os
+import signal
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from harness import allocators, cuda, torch, watch
+from harness import shim as builds
+from harness.cache import TESTS
+from harness.process import run, variables
+
+EXAMPLE = json.loads((TESTS / "formats/report-1.json").read_text())
+LONG_AGO = datetime(2026, 3, 2, tzinfo=UTC)
+
+
+def story(folder):
+    """The first line, and each chapter's ranks, part and fate."""
+    command = [builds.build("shipped").command, "report", folder]
+    chapters = json.loads(run([*command, "--json"]).ok().stdout)["story"]
+    assert builds.undocumented(name for chapter in chapters for name in chapter) == set()
+    told = [([one["rank"] for one in c["members"]], c["part"], c["fate"]) for c in chapters]
+    return run(command).ok().lines, told
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        ("memory", "ran out of GPU memory, then "),
+        ("hang", "hung in cudaMemcpyAsync"),
+        ("kill", "killed by SIGKILL"),
+    ],
+)
+def test_under_torchrun_the_first_cause_is_named(reports, tmp_path, trouble, words):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=4"]
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    script = [watch.SOURCES / "four_ranks.py", trouble]
+    watchdog = {"hang_after": "2s", "on_hang": "exit"} if trouble == "hang" else {}
+    result = run(
+        [*torchrun, *rendezvous, f"--log-dir={tmp_path}", *script],
+        builds.build("shipped").on(report_dir=reports, **watchdog),
+        torch.on_simulator("2.11.0") + cuda.machine() + variables(GLOO_SOCKET_IFNAME="lo"),
+        timeout=300,
+    )
+    assert result.status == 1
+    lines, (first, *others) = story(reports)
+    assert "; rank 2 (" in lines[0] and lines[0].endswith(") failed first"), lines
+    assert (first[:2], words in lines[1]) == (([2], "first"), True), lines
+    # A peer either sees its connection close and fails, or is stopped by torchrun before that.
+    ends = {rank: tuple(end) for ranks, *end in others for rank in ranks if rank is not None}
+    assert ends.keys() == {0, 1, 3}
+    assert set(ends.values()) <= {("waited", "stopped"), ("later", "failed")}, lines
+
+
+def at(second):
+    return (LONG_AGO + timedelta(seconds=second)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def ended(second, **way):
+    return {"updated": at(second), "ending": {"time": at(second), **way}}
+
+
+def silent(second):
+    return {"updated": at(second)}
+
+
+def hung(second, line=1):
+    hang = {"function": "hipFree", "time": at(second), "python": [f"line {line}"]}
+    return {"updated": at(second), "state": "hung", "hangs": [hang]}
+
+
+def job(folder, *ranks):
+    """Reports from another host, whose files were last written when they say."""
+    for rank, changes in enumerate(ranks):
+        report = EXAMPLE | {"rank": rank, "world_size": len(ranks), "fixes": []} | changes
+        (folder / f"{rank}.json").write_text(json.dumps(report))
+        written = datetime.fromisoformat(report["updated"]).timestamp()
+        os.utime(folder / f"{rank}.json", (written, written))
+    return story(folder)
+
+
+OUT_OF_MEMORY = {"out_of_memory": {"function": "hipMalloc", "time": at(10)}}
+TERM = ended(20, signal=signal.SIGTERM)
+
+
+@pytest.mark.parametrize(
+    ("odd", "others", "its_end", "theirs"),
+    [
+        (ended(10, status=1), TERM, ("first", "failed"), ("waited", "stopped")),
+        # Its peers were quicker to exit.
+        (ended(15, status=1) | OUT_OF_MEMORY, ended(11, status=1), ("first", "failed"), ("later", "failed")),
+        # The launcher's signal went unseen, and their last refresh was before its exit.
+        (ended(10, status=1), silent(9), ("first", "failed"), ("later", "died")),
+        (silent(9), ended(10, status=1), ("first", "died"), ("later", "failed")),
+        (silent(10), silent(14), ("first", "died"), ("later", "died")),
+        (silent(10), hung(70), ("first", "died"), ("waited", "hung")),
+        (hung(10), TERM, ("first", "hung"), ("waited", "stopped")),
+        (hung(11, line=2), hung(10), ("first", "hung"), ("waited", "hung")),
+        (TERM, hung(10), ("awaited", "stopped"), ("waited", "hung")),
+        (ended(1, status=0), hung(10), ("awaited", "finished"), ("waited", "hung")),
+        (ended(9, status=0) | OUT_OF_MEMORY, TERM, ("uninvolved", "finished"), ("uninvolved", "stopped")),
+    ],
+)  # fmt: skip
+def test_the_cause_is_told_from_its_consequences(tmp_path, odd, others, its_end, theirs):
+    _, told = job(tmp_path, others, others, odd, others)
+    assert told == [([2], *its_end), ([0, 1, 3], *theirs)]
+
+
+def test_ranks_that_failed_alike_have_no_first(tmp_path):
+    lines, _ = job(tmp_path, *(silent(10 + rank / 4) for rank in range(4)))
+    assert lines[:2] == [
+        "4 processes failed alike, and none clearly first",
+        "ranks 0-3 (4 processes): died with no word",
+    ]
+
+
+def test_a_new_attempt_has_no_part_in_the_last_ones_hang(tmp_path):
+    again = ended(90, status=0) | {"started": at(60)}
+    _, told = job(tmp_path, hung(10), hung(10), TERM, again)
+    assert (told[0], told[-1]) == (([2], "awaited", "stopped"), ([3], "uninvolved", "finished"))
+
+
+@pytest.mark.parametrize("wrong_clock", ["host's", "file server's"])
+def test_a_rank_on_another_host_is_not_dead_though_one_clock_is_wrong(tmp_path, wrong_clock):
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    job(tmp_path, silent(0) if wrong_clock == "host's" else {"updated": now})
+    os.utime(tmp_path / "0.json", None if wrong_clock == "host's" else (0, 0))
+    assert story(tmp_path)[1] == [([0], "uninvolved", "running")]
+
+
+def test_on_this_host_a_rank_lives_until_it_is_gone_however_old_its_file(shim, reports):
+    on = shim.on(report_dir=reports) + cuda.machine() + variables(RANK=0)
+    with watch.running([allocators.program("waits", "cuda-13"), "copy"], on) as child:
+        watch.until(reports.all)
+        child.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, child.pid, os.WSTOPPED)
+        (file,) = reports.folder.glob("*.json")
+        fresh = file.read_text()
+        file.write_text(json.dumps(reports.one() | silent(0)))
+        os.utime(file, (0, 0))
+        assert story(reports)[1] == [([0], "uninvolved", "running")]
+        file.write_text(fresh)
+        child.kill()
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert story(reports)[1] == [([0], "first", "died")]
+
+
+@pytest.mark.parametrize(
+    ("step", "ending", "state"),
+    [
+        ("exit:7", {"status": 7}, "exited"),
+        ("_exit:0", {"status": 0}, "exited"),
+        ("abort", {"signal": signal.SIGABRT}, "running"),
+        ("crash", {"signal": signal.SIGSEGV}, "running"),
+    ],
+)
+def test_the_report_has_the_ending_which_a_python_parent_completes(
+    shim, reports, step, ending, state
+):
+    child = [allocators.program("run_out", "cuda-13"), "plain:1", step]
+    parent = [sys.executable, "-c", "import subprocess, sys; print(subprocess.call(sys.argv[1:]))"]
+    result = run([*parent, *child], shim.on(report_dir=reports), cuda.machine()).ok()
+    assert int(result.stdout) == ending.get("status", -ending.get("signal", 0))
+    report = reports.one()
+    assert builds.undocumented(report["ending"]) == set()
+    del report["ending"]["time"]
+    assert (report["ending"], report["state"]) == (ending, state)

@@ -1,0 +1,257 @@
+"""A program that gives up for want of GPU memory is told why. One that recovers hears nothing."""
+
+import signal
+import sys
+from dataclasses import replace
+
+import pytest
+
+from harness import allocators, amd, compiler, cuda, llama, nvidia, torch
+from harness import shim as builds
+from harness.process import run, variables
+from harness.shim import said
+
+ONE_OF_EACH = ["hip-6.3.3", "cuda-13"]
+FAILED = ["2 2"]  # the status, and the last error
+MIB = 1 << 20
+
+
+@pytest.fixture
+def steps(tmp_path, target):
+    """On two GPUs of 4 GiB."""
+    machine, program = allocators.machine(tmp_path, target), allocators.program("run_out", target)
+
+    def take(words, *setups):
+        words = words.split() if isinstance(words, str) else words
+        return run([program, *words], *setups, machine)
+
+    return take
+
+
+def on_the_host(sysroot, names=()):
+    (sysroot / "proc/self/ns").mkdir(parents=True)
+    (sysroot / "proc/self/ns/pid").symlink_to("pid:[4026531836]")
+    for pid, name in dict(names).items():
+        write(sysroot / f"proc/{pid}/comm", f"{name}\n")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def test_it_tells_what_was_asked_and_what_was_free_and_changes_no_error(steps):
+    words = "gpu:1 plain:3072 plain:2048 exit:3"
+    alone, result = steps(words), steps(words, builds.build("shipped").on())
+    assert (alone.status, alone.lines, alone.stderr) == (3, FAILED, "")
+    assert (result.status, result.lines) == (3, FAILED)
+    first, *_, last = said(result)
+    assert first.startswith("gpushim: out of memory: ")
+    assert " asked for 2.00 GiB on GPU 1 (0000:" in first
+    assert first.endswith("of 4.00 GiB were free")
+    assert last == "gpushim:   the GPU was full: use a smaller batch or model"
+
+
+@pytest.mark.parametrize("target", ["hip-7.2.4", "cuda-12-static"])
+@pytest.mark.parametrize("way", ["pooled", "pitched", "piece"])
+def test_each_way_to_allocate_is_seen(shim, steps, way):
+    words = f"plain:3072 {way}:2048 exit:1"
+    result = steps(words, shim.on())
+    assert result.lines == steps(words).lines != []
+    assert " asked for 2.00 GiB on GPU 0 " in said(result)[0]
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH)
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("_exit:4", 4), *((word, -signal.SIGABRT) for word in ("abort", "assert", "plugin"))],
+)
+def test_it_is_said_once_however_the_program_gives_up(shim, steps, ending, status):
+    if ending == "plugin":
+        ending += f":{compiler.library('libthrows.so', [allocators.SOURCES / 'throws.cc'])}"
+    result = steps(f"plain:8192 {ending}", shim.on())
+    assert result.status == status
+    assert result.stderr.count("gpushim: out of memory: ") == 1
+    assert said(result)[-1].endswith("more than the whole GPU has: ask for less")
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH)
+@pytest.mark.parametrize(
+    "rest", ["plain:1 exit:1", "pooled:1 abort", "exit:0", "_exit:0", "exit:256", "child exit:0"]
+)
+def test_a_program_that_recovers_or_succeeds_hears_nothing(shim, steps, rest):
+    alone, result = steps(f"plain:8192 {rest}"), steps(f"plain:8192 {rest}", shim.on())
+    assert (result.status, result.lines, result.stderr) == (alone.status, FAILED, "")
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+def test_a_program_that_takes_the_address_of_abort_still_aborts(shim, target, tmp_path):
+    """Without PIE, that makes its own PLT entry everyone's `abort`."""
+    source = tmp_path / "takes_address.c"
+    source.write_text(
+        "#include <stdlib.h>\nvoid (*volatile kept)(void);\n" + "void f(void) { kept = abort; }"
+    )
+    sources = [allocators.SOURCES / "run_out.c", source]
+    flags = [*cuda.client_flags(13, "shared", libcuda=True), "-fno-pic", "-no-pie"]
+    program = compiler.program("takes_address", sources, *flags)
+    result = run([program, "plain:8192", "abort"], shim.on(), cuda.machine(), timeout=30)
+    assert (result.status, len(said(result)) > 0) == (-signal.SIGABRT, True)
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH)
+def test_with_a_report_it_outlives_a_crash(shim, steps, reports):
+    result = steps("plain:3072 plain:2048 crash", shim.on(report_dir=reports))
+    assert (result.status, result.lines) == (-signal.SIGSEGV, FAILED)
+    failure = reports.one()["out_of_memory"]
+    assert (failure["asked_bytes"], failure["total_bytes"]) == (2048 * MIB, 4096 * MIB)
+    assert (failure["cause"], failure["recovered"]) == ("full", False)
+    assert builds.undocumented(failure) == set()
+    story = run([shim.command, "report", reports]).ok().lines
+    assert story[1].endswith("ran out of GPU memory, then died with no word")
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+def test_so_does_a_recovery(shim, steps, reports):
+    steps("plain:8192 plain:1 crash", shim.on(report_dir=reports))
+    assert reports.one()["out_of_memory"]["recovered"]
+    assert "memory, then" not in run([shim.command, "report", reports]).ok().stdout
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH)
+def test_our_limit_is_blamed_only_when_it_is_the_cause(shim, steps):
+    lines = said(steps("plain:600 plain:600 exit:1", shim.on(memory_limit="1g")))
+    assert lines[0].endswith(" of 1.00 GiB were free")
+    assert "the cause is GPUSHIM_MEMORY_LIMIT, which allows 1.00 GiB" in lines[-1]
+    lines = said(steps("plain:3072 plain:2048 exit:1", shim.on(memory_limit="64g")))
+    assert "the GPU was full" in lines[-1]
+
+
+@pytest.mark.parametrize("target", ONE_OF_EACH)
+@pytest.mark.parametrize("allocator", ["auto", "pool"])
+def test_it_tells_what_the_pools_hold(shim, steps, allocator):
+    lines = said(steps("pooled:3072 plain:2048 exit:1", shim.on(allocator=allocator)))
+    assert "the stream-ordered pools had 3.00 GiB, of which 0 bytes were idle" in lines[1]
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+@pytest.mark.parametrize(
+    ("lack", "cause"),
+    [
+        ("no-descriptors", "all 64 file descriptors were in use"),
+        ("addresses:256", "Raise `ulimit -v`"),
+        ("addresses:1", "Raise `ulimit -v`"),  # with no room for a thread of ours
+        ("addresses:8192", "enough was free in all"),
+    ],
+)
+def test_a_limit_of_the_systems_is_named(shim, steps, lack, cause):
+    """The simulated driver needs neither, so its refusal is injected."""
+    refusal = cuda.failing("cuMemAlloc_v2", nth=2, error=2)
+    result = steps(f"plain:1 {lack} plain:1024 abort", shim.on(), refusal)
+    assert (result.status, result.lines) == (-signal.SIGABRT, FAILED)
+    assert cause in said(result)[-1]
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+class TestOthersOnNvidia:
+    @pytest.fixture
+    def shared(self, tmp_path):
+        """The first GPU has a trainer, which also draws, and a desktop. The second has another."""
+        users = variables(
+            SIM_NVML_COMPUTING=f"1 70 {1536 * MIB} 2 90 {MIB}",
+            SIM_NVML_DRAWING=f"1 80 {512 * MIB} 1 70 {1536 * MIB}",
+        )
+        return nvidia.machine(tmp_path / "root", [nvidia.T4.twin(1), nvidia.T4.twin(2)]) + users
+
+    def test_they_are_named(self, shim, steps, shared, tmp_path):
+        on_the_host(tmp_path / "root", {70: "train\x1b", 80: "Xorg"})
+        assert said(steps("plain:3072 plain:2048 exit:1", shim.on(), shared))[1:] == [
+            "gpushim:   this process and the driver held 1.00 GiB",
+            r"gpushim:   other processes held 1.50 GiB in pid 70 (train\u{1b}), 512 MiB in pid 80 (Xorg)",
+            "gpushim:   it would fit without the other processes: end one, or choose another GPU",
+        ]
+
+    def test_a_container_has_no_pids_to_name(self, shim, steps, shared):
+        result = steps("plain:3072 plain:2048 exit:1", shim.on(), shared)
+        assert "may include this process, held 1.50 GiB, 512 MiB" in result.stderr
+        assert "pid" not in result.stderr
+
+    def test_a_start_that_finds_no_room_names_them_too(self, shim, steps, shared, tmp_path):
+        on_the_host(tmp_path / "root")
+        refusal = cuda.failing("cuDevicePrimaryCtxRetain", rate=1, error=2)
+        lines = said(steps("plain:1 exit:1", shim.on(), shared, refusal))
+        assert "cuDevicePrimaryCtxRetain failed on GPU 0" in lines[0]
+        assert "1.50 GiB in pid 70" in lines[1]
+
+    def test_a_program_that_recovers_never_starts_nvml(self, shim, steps, shared, tmp_path):
+        log = variables(SIM_NVML_LOG=tmp_path / "log")
+        steps("plain:8192 plain:1 exit:1", shim.on(), shared, log)
+        assert not (tmp_path / "log").exists()
+
+    def test_a_crash_of_nvmls_is_not_the_programs(self, shim, steps, shared):
+        result = steps("plain:8192 exit:3", shim.on(), shared, variables(SIM_NVML_FAULT="crash"))
+        assert (result.status, "could not be found out" in result.stderr) == (3, True)
+
+
+@pytest.mark.parametrize("target", ["hip-6.3.3"])
+@pytest.mark.parametrize("is_host", [True, False])
+def test_others_on_amd_are_named_from_both_of_the_kernels_lists(shim, steps, tmp_path, is_host):
+    root, vram = tmp_path / "machine", f"vram_{1000 + amd.MI100.bus}"
+    computing = root / "sys/devices/virtual/kfd/kfd/proc"
+    if is_host:
+        on_the_host(root)
+    write(computing / f"70/{vram}", f"{700 * MIB}\n")
+    write(computing / f"80/{vram}", f"{100 * MIB}\n")
+    write(root / "proc/80/comm", "game\n")
+    # Two descriptors of one client, another client, and a client of the other GPU.
+    for number, (client, bus) in enumerate([(5, 0x43), (5, 0x43), (6, 0x43), (7, 0x44)]):
+        fields = f"drm-client-id:\t{client}\ndrm-pdev:\t0000:{bus:x}:00.0\n"
+        write(root / f"proc/80/fdinfo/{number}", f"{fields}drm-memory-vram:\t204800 KiB\n")
+        (root / "proc/80/fd").mkdir(exist_ok=True)
+        (root / f"proc/80/fd/{number}").symlink_to("/dev/dri/renderD128")
+    own = f"shell:mkdir {computing}/$PPID; echo {3072 * MIB} > {computing}/$PPID/{vram}"
+    lines = said(steps([own, "plain:3072", "plain:2048", "exit:1"], shim.on()))
+    held = "gpushim:   other processes held " + "700 MiB in pid 70, " * is_host
+    assert lines[2] == held + "400 MiB in pid 80 (game)"
+    assert (lines[1] == "gpushim:   this process held 3.00 GiB") == is_host
+
+
+def test_llama_cpp_is_told_why_its_context_does_not_fit(tmp_path):
+    small = replace(amd.RX7900, memory=amd.GIB)
+    setup = amd.machine(tmp_path / "machine", [small]) + variables(
+        SIM_HSA_SKIP_OTHER_KERNELS=1, GGML_NO_BACKTRACE=1
+    )
+    arguments = ["-m", llama.write_model(tmp_path / "model.gguf"), "-p", 10_000_000, "-n", 0]
+    alone = run([*llama.command("llama-bench"), *arguments], setup)
+    gpushim_run = [builds.build("shipped").command, "run", "--"]
+    result = run([*llama.command("llama-bench", *gpushim_run), *arguments], setup)
+    assert result.status == alone.status != 0
+    assert "failed to allocate ROCm0 buffer of size 2560032768" in alone.stderr
+    assert said(result)[0].startswith(
+        "gpushim: out of memory: hipMalloc asked for 2.38 GiB on GPU 0"
+    )
+    assert said(result)[-1].endswith("more than the whole GPU has: ask for less")
+
+
+TORCH = """\
+import sys, torch
+def block(gibibytes): return torch.empty(gibibytes << 30, dtype=torch.uint8, device="cuda")
+{}
+"""
+
+
+def with_torch(script):
+    shim = builds.build("shipped")
+    command = [sys.executable, "-c", TORCH.format(script)]
+    return run(command, shim.on(), torch.on_simulator("2.11.0"), cuda.machine())
+
+
+def test_pytorch_is_told_when_it_gives_up():
+    result = with_torch("kept = block(3); block(2)")
+    assert (result.status, "torch.OutOfMemoryError" in result.stderr) == (1, True)
+    assert "asked for 2.00 GiB on GPU 0 (0000:01:00.0), where 1.00 GiB of 4" in said(result)[0]
+
+
+def test_pytorch_hears_nothing_when_it_frees_its_cache_and_goes_on():
+    retries = "print(torch.cuda.memory_stats()['num_alloc_retries'])"
+    result = with_torch(f"block(2); block(3); {retries}; sys.exit(5)")
+    assert (result.status, result.lines, result.stderr) == (5, ["1"], "")

@@ -1,0 +1,44 @@
+"""The first call to return an error that nothing recovers from is noted. The error is injected."""
+
+import pytest
+
+from harness import cuda
+from harness import shim as builds
+from harness.process import run, variables
+from harness.shim import said
+
+ILLEGAL_ADDRESS, INVALID_VALUE = 700, 1
+
+
+def steps(error, *setups):
+    command = [cuda.program("report_steps"), "version", "allocate", "allocate", "exit:3"]
+    failing = cuda.failing("cuMemFree_v2", rate=1, error=error)
+    result = run(command, *setups, cuda.machine(), failing)
+    assert result.status == 3
+    return said(result)
+
+
+@pytest.mark.parametrize("setting", ["hang_after", "report_dir"])
+def test_it_is_said_once_with_the_calls_before_it(shim, reports, setting):
+    on = shim.on(**{setting: {"hang_after": "1h", "report_dir": reports}[setting]})
+    first, caller, before, advice = steps(ILLEGAL_ADDRESS, on)
+    assert first.startswith("gpushim: cudaFree(ptr=0x")
+    assert "is the first call to return error 700, an illegal address, on thread " in first
+    assert "called by take" in caller
+    assert before.endswith("before it, on this thread: cudaRuntimeGetVersion, cudaMalloc")
+    assert "With CUDA_LAUNCH_BLOCKING=1, the launch of the faulty kernel fails" in advice
+
+
+def test_the_report_keeps_it_and_the_story_tells_it(shim, reports):
+    steps(ILLEGAL_ADDRESS, shim.on(report_dir=reports), variables(CUDA_LAUNCH_BLOCKING=1))
+    error = reports.one()["sticky_error"]
+    assert (error["function"], error["status"]) == ("cudaFree", ILLEGAL_ADDRESS)
+    assert error["advice"].startswith("with CUDA_LAUNCH_BLOCKING=1 set")
+    assert builds.undocumented(error) == set()
+    story = run([shim.command, "report", reports]).ok().lines
+    assert story[1].endswith("met an illegal address, then failed with status 3")
+
+
+def test_no_other_error_is_and_none_by_default(shim):
+    assert steps(INVALID_VALUE, shim.on(hang_after="1h")) == []
+    assert steps(ILLEGAL_ADDRESS, shim.on()) == []
