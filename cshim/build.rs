@@ -1,10 +1,16 @@
-//! Compiles the C++ so that it needs no libstdc++, which could displace a program's own copy.
+//! Compiles the C++ so that it needs no libstdc++, which could displace a program's own copy,
+//! and builds the small library that turns gpushim on in a running process.
+
+use std::env;
+use std::path::PathBuf;
 
 const SOURCE: &str = "src/ct2_allocator.cc";
+const ACTIVATOR: &str = "src/activate.c";
 
 fn main() {
     println!("cargo::rerun-if-changed={SOURCE}");
-    if !std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
+    println!("cargo::rerun-if-changed={ACTIVATOR}");
+    if !env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
         return;
     }
     cc::Build::new()
@@ -18,4 +24,17 @@ fn main() {
         .flag("-fvisibility=hidden")
         .file(SOURCE)
         .compile("gpushim_cshim");
+    build_activator();
+}
+
+/// It goes beside libgpushim. As it links no libc, it asks for no version of one.
+fn build_activator() {
+    // Cargo does not name that folder. Ours is build/PACKAGE/out below it.
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
+    let folder = out.ancestors().nth(3).expect("the build folder is that deep");
+    let mut compile = cc::Build::new().get_compiler().to_command();
+    compile.args(["-shared", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", ACTIVATOR]);
+    compile.args(["-Wl,-z,nodelete,-z,now,-z,relro", "-o"]);
+    let status = compile.arg(folder.join("libgpushim_activate.so")).status();
+    assert!(status.is_ok_and(|status| status.success()), "cannot build {ACTIVATOR}");
 }

@@ -49,6 +49,7 @@ def stage(prefix: Path) -> None:
         for soname in built.glob(f"lib{name}.so.*"):
             (prefix / "lib" / soname.name).symlink_to(f"lib{name}.so")
         fill_in(ROOT / f"pkgconfig/{name}.pc.in", "lib/pkgconfig")
+    shutil.copy(built / "libgpushim_activate.so", prefix / "lib")
     for template in (ROOT / "packaging/cmake").iterdir():
         fill_in(template, "lib/cmake/gpushim")
 

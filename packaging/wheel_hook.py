@@ -28,5 +28,6 @@ class Prefix(BuildHookInterface):  # type: ignore[misc]
         build_data["pure_python"] = False
         build_data["shared_scripts"] = {str(prefix / "bin/gpushim"): "gpushim"}
         # A wheel cannot hold a link, so the soname is a second copy.
-        shipped = [prefix / "include", prefix / "share", *prefix.glob("lib/libgpushim.so*")]
+        libraries = [*prefix.glob("lib/libgpushim.so*"), prefix / "lib/libgpushim_activate.so"]
+        shipped = [prefix / "include", prefix / "share", *libraries]
         build_data["shared_data"] = {str(path): str(path.relative_to(prefix)) for path in shipped}

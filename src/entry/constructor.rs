@@ -1,15 +1,30 @@
 //! What we do at the start of every process. With nothing to do, none of it allocates.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::loads;
 use crate::fixes;
 use crate::watch::report;
 use gpushim_host::contain;
+use gpushim_host::loader::late;
 
 #[ctor::ctor(unsafe)]
 fn construct() {
+    // SAFETY: this is a constructor.
+    if unsafe { late::is_opened_by_activator() } {
+        return;
+    }
     contain(|| {
         loads::at_start();
+        set_up();
+    });
+}
+
+/// Carries out the settings, once. The activator has that done when it knows which come too late.
+pub fn set_up() {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if !IS_DONE.swap(true, Relaxed) {
         report::set_up();
         fixes::start_lines::around(fixes::at_start);
-    });
+    }
 }

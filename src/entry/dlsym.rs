@@ -12,7 +12,7 @@ use super::wiring;
 use gpushim_host::arch::{Frame, screened};
 use gpushim_host::contain;
 use gpushim_host::loader::elf::Kind;
-use gpushim_host::loader::{holds, modules, next, scope};
+use gpushim_host::loader::{holds, late, modules, next, scope};
 use gpushim_runtimes::Runtime;
 
 /// The first letters of our exports, as `screened!` wants them.
@@ -54,6 +54,8 @@ fn answer(handle: *mut c_void, function: Function, caller: usize) -> Option<usiz
     let answer = || {
         let target = if handle == libc::RTLD_NEXT {
             scope::we_are_next(name, caller).then(|| behind_us(name))?
+        } else if handle == libc::RTLD_DEFAULT && late::has_joined() {
+            Some(late::default_definition(name, caller)?)
         } else {
             // SAFETY: the program meant this handle for `dlsym`. Our export comes before any
             // module that only the caller can see, so `RTLD_DEFAULT` finds the same from here.

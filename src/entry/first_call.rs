@@ -10,6 +10,7 @@ use gpushim_abi::{Api, Function, Role};
 
 use gpushim_c_api::runtime_queue;
 use gpushim_c_api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained};
+use gpushim_host::loader::late;
 use gpushim_host::loader::modules::{self, Module};
 use gpushim_runtimes::{Call, Handler, Next, Route};
 
@@ -17,6 +18,9 @@ use gpushim_runtimes::{Call, Handler, Next, Route};
 static DRIVER_IS_BELOW: AtomicBool = AtomicBool::new(false);
 
 pub fn check_hooks() -> Result {
+    if late::has_joined() {
+        return Ok(());
+    }
     // Behind libc, `dlsym` is not ours. That is also where a library ends up that is opened late.
     let markers = [Api::CudaRuntime, Api::CudaDriver, Api::Hip].map(Api::marker);
     let shadows = |module: &&Module| {

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpushim_abi::Api;
 
-use super::{binding, first_call, slots, wiring};
+use super::{binding, first_call, late_binding, slots, wiring};
 use crate::fixes::{Interest, exit_frees};
 use crate::watch::{copies, hangs};
 use gpushim_c_api::hooks::{self, GpuHooks, Hooks};
 use gpushim_host::arch::{Frame, diverted};
 use gpushim_host::loader::modules::Module;
-use gpushim_host::loader::{arrivals, holds};
+use gpushim_host::loader::{arrivals, holds, late};
 use gpushim_host::system;
 use gpushim_host::{contain, fork};
 use gpushim_runtimes::Runtime;
@@ -22,10 +22,16 @@ use gpushim_runtimes::Runtime;
 diverted!(#[unsafe(no_mangle)] __gmon_start__ => module_starting);
 
 extern "C" fn module_starting(frame: &mut Frame) -> usize {
+    starting(frame.return_address);
+    frame.answer(0)
+}
+
+/// The module that holds `address` is starting, on this thread.
+#[inline(always)]
+pub extern "C" fn starting(address: usize) {
     // Between the `dlopen` hook and now, another thread may have filled a slot again.
     slots::empty();
-    contain(|| meet(frame.return_address));
-    frame.answer(0)
+    contain(|| meet(address));
 }
 
 /// Called by our constructor, as we have no start-up code. A program built with `-pg` has a
@@ -60,16 +66,20 @@ fn meet(address: usize) {
             [module.function(a.marker()), module.function(b.marker()), module.function(c.marker())];
         interest = Interest::of(module);
     };
-    let Some(arrivals) = arrivals::starting(address, examine, binding::is_wanted) else { return };
+    let is_wanted = |module: &Module| late::has_joined() || binding::is_wanted(module);
+    let Some(arrivals) = arrivals::starting(address, examine, is_wanted) else { return };
     let has_settings = libc_has_started();
     if arrivals.is_some() || markers != [None; _] {
         fork::postponed(|| {
             // Another thread may just have unloaded a runtime, and this load may have taken its
             // address.
             wiring::retire_unloaded();
-            if let Some(arrivals) = arrivals {
+            match arrivals {
                 // SAFETY: we are in that module's start-up code.
-                unsafe { binding::bind(arrivals, has_settings) };
+                Some(arrivals) if late::has_joined() => unsafe { late_binding::bind(arrivals) },
+                // SAFETY: the same.
+                Some(arrivals) => unsafe { binding::bind(arrivals, has_settings) },
+                None => {}
             }
         });
     }

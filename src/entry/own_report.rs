@@ -12,6 +12,15 @@ use gpushim_host::contain;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gpushim_report_json(buffer: *mut c_char, size: usize) -> usize {
     let json = contain(|| serde_json::to_string(&report::now()).ok()).flatten();
+    // SAFETY: the caller's promise.
+    unsafe { hand_over(json, buffer, size) }
+}
+
+/// Returns how many bytes `json` takes as a C string, and stores it if it fits.
+///
+/// # Safety
+/// `buffer` has room for `size` bytes.
+pub unsafe fn hand_over(json: Option<String>, buffer: *mut c_char, size: usize) -> usize {
     let text = json.unwrap_or_else(|| "{}".to_owned()) + "\0";
     if text.len() <= size {
         // SAFETY: the caller's promise.

@@ -10,10 +10,12 @@ mod gfx_override;
 mod hip_missing_arch;
 mod hip_pool_retry;
 mod hip_pool_reuse;
+pub mod lateness;
 pub mod memory_limit;
 #[cfg(feature = "metal")]
 mod metal_sync;
 mod miopen_host_arrays;
+pub mod missed;
 pub mod pool;
 mod pool_unsupported;
 mod process_facts;
@@ -57,7 +59,8 @@ fn cure(fix: Fix) -> Option<&'static dyn Cure> {
 
 /// The fixes that could come to act on `runtime`.
 pub fn in_force(runtime: &Runtime) -> impl Iterator<Item = Fix> {
-    Fix::ALL.iter().copied().filter(|&fix| settings().may_want(fix, runtime.release))
+    let wanted = Fix::ALL.iter().copied().filter(|&fix| settings().may_want(fix, runtime.release));
+    wanted.filter(|&fix| !missed::is_off_for(fix, runtime))
 }
 
 /// Called by our constructor, in every process. With nothing to do it does not allocate.
@@ -106,6 +109,25 @@ impl Interest {
                 attempt(fix, || cure.module_starting(address));
             }
         }
+    }
+}
+
+/// Does for the modules that started before we came what would have been done as each started.
+#[cold]
+pub fn catch_up(modules: &[Module]) {
+    let mut served = vec![0; modules.len()];
+    // The list has a module before those that it needs, and a fix may want it only after them.
+    for is_first_round in [true, false] {
+        for (module, served) in modules.iter().zip(&mut served) {
+            let all = Interest::of(module);
+            let concerns = all.concerns & !*served;
+            *served |= concerns;
+            let rest = if is_first_round { all } else { Interest::default() };
+            Interest { concerns, ..rest }.module_starting(module.extent().start);
+        }
+    }
+    if settings().allows(Fix::TorchLazyCall) {
+        torch_lazy_call::catch_up();
     }
 }
 

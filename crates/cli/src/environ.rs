@@ -6,16 +6,18 @@
 use std::env;
 use std::os::unix::ffi::OsStrExt;
 
-use clap::{ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use gpushim_plan::settings::SETTINGS;
 
 use crate::system::SYSTEM;
 use crate::{Failure, library, run, setting_flags};
 
 pub const NAME: &str = "environ";
+const WITHOUT_PRELOAD: &str = "without-preload";
 
 pub fn command() -> Command {
-    Command::new(NAME).hide(true).args(setting_flags::all())
+    let without = Arg::new(WITHOUT_PRELOAD).long(WITHOUT_PRELOAD).action(ArgAction::SetTrue);
+    Command::new(NAME).hide(true).args(setting_flags::all()).arg(without.hide(true))
 }
 
 pub fn variables(arguments: &ArgMatches) -> Result<Vec<u8>, Failure> {
@@ -25,11 +27,12 @@ pub fn variables(arguments: &ArgMatches) -> Result<Vec<u8>, Failure> {
     }
     let library = library::find().map_err(failure)?;
     let earlier = env::var_os(SYSTEM.preload).unwrap_or_default();
-    let preload = run::preload_list(Some(&library), &earlier).map_err(failure)?;
+    let list = || run::preload_list(Some(&library), &earlier).map(|list| (SYSTEM.preload, list));
+    let preload = (!arguments.get_flag(WITHOUT_PRELOAD)).then(list).transpose().map_err(failure)?;
 
     let given = SETTINGS.iter().map(|s| s.variable).filter(|name| arguments.contains_id(name));
     let all = given.filter_map(|name| Some((name, env::var_os(name)?)));
-    let entries = all.chain([(SYSTEM.preload, preload)]);
+    let entries = all.chain(preload);
     Ok(entries
         .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
         .collect())

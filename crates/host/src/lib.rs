@@ -29,5 +29,5 @@ pub use heap::keep;
 #[cfg(target_os = "linux")]
 pub use loader::{Landmark, loaded_function};
 pub use panics::contain;
-pub use settings::settings;
+pub use settings::{read_settings_amended, settings};
 pub use thread_state::SavedErrno;

@@ -9,11 +9,25 @@ use gpushim_plan::settings::{PREFIX, Problem, Settings};
 use super::environment;
 use crate::system;
 
+static SETTINGS: OnceLock<Settings> = OnceLock::new();
+
 /// The first call passes each bad variable to `report`.
 pub(super) fn get(report: impl Fn(Problem)) -> &'static Settings {
-    static SETTINGS: OnceLock<Settings> = OnceLock::new();
+    get_amended(report, |_| {})
+}
+
+/// The same, and if this is the first call, `amend` may change what was read.
+#[inline(always)]
+pub(super) fn get_amended(
+    report: impl Fn(Problem),
+    amend: impl FnOnce(&mut Settings),
+) -> &'static Settings {
     let mut problems = Vec::new();
-    let settings = SETTINGS.get_or_init(|| read(&mut problems));
+    let settings = SETTINGS.get_or_init(|| {
+        let mut settings = read(&mut problems);
+        amend(&mut settings);
+        settings
+    });
     // Not before this point, because logging a problem needs the settings.
     for problem in problems {
         report(problem);

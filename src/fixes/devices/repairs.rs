@@ -7,6 +7,7 @@ use gpushim_plan::rules::{Finding, Remedy};
 use gpushim_plan::{Fix, FixState};
 
 use super::planning::Plan;
+use crate::fixes::missed;
 use crate::watch::outcomes;
 
 pub fn carry_out(plan: &Plan) {
@@ -25,7 +26,10 @@ pub fn carry_out(plan: &Plan) {
 
 fn repair_or_point_out(fix: Fix, Finding { cause, edits, is_repair }: &Finding) {
     let (name, script, state) = (fix.name(), Edit::script(edits), settings().state_of(fix, true));
-    if *is_repair {
+    if *is_repair && missed::any_gpu_had_started() {
+        warn!("{name}: {cause}; it needed `{script}` before the GPU was started");
+        missed::note(fix.name(), format!("{cause}, and the GPU had already been started"));
+    } else if *is_repair {
         outcomes::acted(fix, state, Level::Warn, format_args!("{cause}; it needs `{script}`"));
         if state == FixState::Applied {
             environment::apply(edits);

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def install(should_cure: Callable[[bool], bool], give_up: Callable[[Exception], object]) -> None:
-    """Called by the library as torch._C starts. `should_cure` is told whether torch is faulty."""
+    """Called as torch._C starts, or later. `should_cure` is told whether torch is faulty."""
 
     def examine(cuda: ModuleType) -> None:
         try:
@@ -25,7 +25,10 @@ def install(should_cure: Callable[[bool], bool], give_up: Callable[[Exception], 
         except Exception as error:
             give_up(error)
 
-    sys.meta_path.insert(0, AfterImport("torch.cuda", examine))
+    if (imported := sys.modules.get("torch.cuda")) is not None:
+        examine(imported)
+    else:
+        sys.meta_path.insert(0, AfterImport("torch.cuda", examine))
 
 
 def can_be_cured(cuda: Any) -> bool:
@@ -59,10 +62,13 @@ def cure(cuda: Any) -> None:
         else:
             original(callable, **kwargs)
 
-    # torch.cuda.random has imported the function by name.
-    for name, module in sys.modules.copy().items():
-        if name.startswith("torch.cuda") and getattr(module, "_lazy_call", None) is original:
-            vars(module)["_lazy_call"] = _lazy_call
+    # torch.cuda.random has imported the function by name, and so may any module if we came late.
+    for module in sys.modules.copy().values():
+        if issubclass(type(module), type(sys)):
+            # Any plainer way to ask would make a lazy module load itself.
+            names = object.__getattribute__(module, "__dict__")
+            if names.get("_lazy_call") is original:
+                names["_lazy_call"] = _lazy_call
 
 
 class AfterImport:

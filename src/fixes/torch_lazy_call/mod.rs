@@ -56,12 +56,23 @@ impl Cure for TorchLazyCall {
 diverted!(init_module => initialising);
 
 extern "C" fn initialising(frame: &mut Frame) -> usize {
+    install();
+    INIT_MODULE.wait().resume(frame)
+}
+
+/// For a torch that was loaded before us, and so has called `initModule` already.
+pub fn catch_up() {
+    if INIT_MODULE.get().is_some() {
+        install();
+    }
+}
+
+fn install() {
     attempt(FIX, || {
         let python = Python::find().ok_or("this Python is not a CPython that it knows")?;
         let gil = python.gil().ok_or("torch was imported outside the main interpreter")?;
         gil.run(FILE, SOURCE, c"install", &[should_cure, give_up])
     });
-    INIT_MODULE.wait().resume(frame)
 }
 
 fn should_cure(is_faulty: Borrowed) -> bool {

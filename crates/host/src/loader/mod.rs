@@ -9,6 +9,7 @@ pub mod elf;
 pub mod holds;
 pub mod imports;
 mod landmark;
+pub mod late;
 mod list;
 mod list_copy;
 pub mod load;

@@ -131,6 +131,10 @@ impl<'a> Module<'a> {
         self.listed.is_ours()
     }
 
+    pub(super) fn is_glibcs(&self) -> bool {
+        self.listed.is_glibcs()
+    }
+
     /// Whether this is gpushim, perhaps another copy. Nothing else hooks both of these.
     pub fn is_a_shim(&self) -> bool {
         self.function(c"__gmon_start__").is_some() && self.function(c"dlsym").is_some()

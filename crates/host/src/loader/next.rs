@@ -3,8 +3,9 @@
 //! Allocators and sanitizers call `dlsym` while they set themselves up. So the first look-up
 //! allocates nothing, takes no lock, and calls nothing that they intercept.
 
-use std::ffi::{CStr, c_char, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use std::{iter, mem, ptr};
 
 use gpushim_abi::generated::glibc::{link_map, r_debug};
@@ -54,6 +55,19 @@ pub(super) unsafe fn is_among_first(count: usize, name: *const c_char) -> bool {
     unsafe { link_maps() }.take(count).any(|map| ptr::eq(map.l_name, name))
 }
 
+/// The file name of the module that was loaded just before us.
+///
+/// # Safety
+/// No module is unloaded meanwhile, as in a constructor.
+#[inline]
+pub(super) unsafe fn name_before_ours<'a>() -> Option<&'a CStr> {
+    // SAFETY: the caller's promise, and the loader keeps a name for every module.
+    unsafe {
+        let ours = link_maps().find(|map| map.l_ld.addr() == our_dynamic_section())?;
+        Some(CStr::from_ptr(ours.l_prev.as_ref()?.l_name))
+    }
+}
+
 pub fn our_dynamic_section() -> usize {
     (&raw const _DYNAMIC).addr()
 }
@@ -61,6 +75,15 @@ pub fn our_dynamic_section() -> usize {
 impl Next {
     const fn new(name: &'static CStr) -> Self {
         Self { name, address: AtomicUsize::new(0), skips_interposers: false }
+    }
+
+    pub fn name(&self) -> &'static CStr {
+        self.name
+    }
+
+    /// For a process that we joined late, where every interposer is behind our hook.
+    pub(super) fn lead_to(&self, address: usize) {
+        self.address.store(address, Relaxed);
     }
 
     #[inline]
@@ -117,6 +140,22 @@ unsafe fn look_up(dlsym: &Next, handle: *mut c_void, name: &CStr) -> Option<usiz
     (address != 0).then_some(address)
 }
 
+/// The program's handle, if we are outside the global scope. All of that is then behind us.
+static PROGRAM: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
+#[inline(always)]
+pub(super) fn we_are_outside_global_scope() -> bool {
+    !PROGRAM.load(Relaxed).is_null()
+}
+
+pub(super) fn search_whole_global_scope() {
+    type Dlopen = unsafe extern "C" fn(*const c_char, c_int) -> *mut c_void;
+    // SAFETY: that is `dlopen`'s type, and for a null name it loads nothing.
+    let program =
+        unsafe { mem::transmute::<usize, Dlopen>(DLOPEN.address())(ptr::null(), libc::RTLD_LAZY) };
+    PROGRAM.store(program, Relaxed);
+}
+
 /// Passes `accept` the first definition of `name` in the global scope after us. If it returns
 /// `None`, tries the first definition that has `version`. Clears a pending `dlerror`.
 ///
@@ -126,11 +165,11 @@ pub fn in_global_scope<T>(
     version: Option<&CStr>,
     accept: impl Fn(usize) -> Option<T>,
 ) -> Option<T> {
-    // SAFETY: `RTLD_NEXT` is a valid handle. Another preload's hook has no say in a binding.
-    let first = unsafe { look_up(&GLIBC_DLSYM, libc::RTLD_NEXT, name) };
+    let scope = NonNull::new(PROGRAM.load(Relaxed)).map_or(libc::RTLD_NEXT, NonNull::as_ptr);
+    // SAFETY: either is a valid handle. Another preload's hook has no say in a binding.
+    let first = unsafe { look_up(&GLIBC_DLSYM, scope, name) };
     // SAFETY: as above, and the rest are C strings.
-    let exact =
-        |version: &CStr| unsafe { libc::dlvsym(libc::RTLD_NEXT, name.as_ptr(), version.as_ptr()) };
+    let exact = |version: &CStr| unsafe { libc::dlvsym(scope, name.as_ptr(), version.as_ptr()) };
     let found = first.and_then(|first| accept(first).or_else(|| accept(exact(version?).addr())));
     forget_error();
     found

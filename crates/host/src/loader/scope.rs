@@ -52,18 +52,20 @@ pub fn in_local_scope(name: &CStr, caller: usize) -> Option<usize> {
 
 /// Whether `dlsym(RTLD_NEXT, name)` from `caller` would stop at our export.
 pub fn we_are_next(name: &CStr, caller: usize) -> bool {
-    modules::with_all(|modules| {
-        let mut later = modules.iter().skip_while(|module| !module.holds(caller)).skip(1);
-        later.find(|module| module.function(name).is_some()).is_some_and(Module::is_ours)
-    })
+    !next::we_are_outside_global_scope()
+        && modules::with_all(|modules| {
+            let mut later = modules.iter().skip_while(|module| !module.holds(caller)).skip(1);
+            later.find(|module| module.function(name).is_some()).is_some_and(Module::is_ours)
+        })
 }
 
 /// Whether `address` is in a module before us, other than the runtime that defines `marker`.
 pub fn is_interposer_in_front(address: usize, marker: &CStr) -> bool {
-    modules::with_list(|modules| {
-        let mut in_front = modules.iter().take_while(|module| !module.is_ours());
-        in_front.any(|m| m.holds(address) && m.read().function(marker).is_none())
-    })
+    !next::we_are_outside_global_scope()
+        && modules::with_list(|modules| {
+            let mut in_front = modules.iter().take_while(|module| !module.is_ours());
+            in_front.any(|m| m.holds(address) && m.read().function(marker).is_none())
+        })
 }
 
 struct Search {
@@ -136,6 +138,9 @@ fn candidates<'a>(Needs(list): Needs<'_, 'a>, name: &CStr, marker: &CStr) -> Vec
         // Behind our hook, a second copy of us could not tell who called.
         (!module.is_a_shim()).then_some(candidate)
     };
+    if next::we_are_outside_global_scope() {
+        return (0..list.len()).filter_map(candidate).collect();
+    }
     let Some(us) = list.iter().position(|module| module.is_ours()) else { return Vec::new() };
     let behind: Vec<_> = (us + 1..list.len()).filter_map(candidate).collect();
     if !behind.is_empty() {

@@ -1,0 +1,29 @@
+"""`python -m gpushim` becomes the `gpushim` command."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from gpushim._files import installed
+
+
+def main() -> None:
+    # A program under `gpushim run` must not inherit what Python changed as it started.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    with suppress(OSError):
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        os.environ.pop("LC_CTYPE", None)
+        os.environ.update(entry.split("=", 1) for entry in entries if entry.startswith("LC_CTYPE="))
+    try:
+        os.execv(installed("gpushim"), ["gpushim", *sys.argv[1:]])
+    except (OSError, ImportError) as error:
+        sys.exit(f"gpushim: cannot start the command: {error}")
+
+
+if __name__ == "__main__":
+    main()

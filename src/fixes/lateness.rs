@@ -1,0 +1,154 @@
+//! Works out which settings and fixes come too late for a process that is running already.
+
+use std::ffi::{c_int, c_void};
+use std::mem;
+
+use gpushim_abi::constants::SUCCESS;
+use gpushim_abi::types::Status;
+use gpushim_abi::{Api, Function, signatures};
+use gpushim_host::loader::modules::Module;
+use gpushim_host::{environment, read_settings_amended, settings};
+use gpushim_machine::driver::{Detour, LIBCUDA};
+use gpushim_machine::libraries::Asker;
+use gpushim_plan::Fix;
+use gpushim_plan::amd::distinct;
+use gpushim_plan::rules::{Verdict, gfx_override, hip_missing_arch};
+use gpushim_plan::settings::{Allocator, Mode, Settings};
+use gpushim_runtimes::Runtime;
+
+use super::missed::{self, Before};
+use super::process_facts::ProcessFacts;
+use super::support::amd::Machine;
+use crate::search::model;
+use crate::watch::copies;
+
+/// Reads the settings. Once a GPU has been started, those that could only half hold are left out.
+#[cold]
+pub fn before_settings(modules: &[Module]) {
+    let others = || modules.iter().filter(|module| !module.is_a_shim());
+    let hips = others().filter(|module| module.function(Api::Hip.marker()).is_some());
+    let before = Before {
+        hips: hips.map(|module| module.extent().start).collect(),
+        hip_had_started: others().any(is_started_rocr),
+        cuda_had_started: others().any(is_started_driver),
+    };
+    let platform = if before.cuda_had_started { "CUDA" } else { "HIP" };
+    missed::record(before);
+    read_settings_amended(|settings| {
+        if missed::any_gpu_had_started() && settings.mode != Mode::Off {
+            leave_out(settings, platform);
+        }
+    });
+}
+
+fn leave_out(settings: &mut Settings, platform: &str) {
+    fn is_reset<T: Default + PartialEq>(setting: &mut T) -> bool {
+        mem::take(setting) != T::default()
+    }
+    let (numbered, allocated) = ("has numbered its GPUs", "may have memory that gpushim never saw");
+    // `vendor` only turns fixes off.
+    let allocator = settings.allocator != Allocator::Vendor && is_reset(&mut settings.allocator);
+    for (keyword, was_set, consequence) in [
+        ("devices", is_reset(&mut settings.devices), numbered),
+        ("device_order", is_reset(&mut settings.device_order), numbered),
+        ("memory_limit", is_reset(&mut settings.memory_limit), allocated),
+        ("allocator", allocator, allocated),
+    ] {
+        if was_set {
+            missed::note(keyword, format!("{platform} had already started, and {consequence}"));
+        }
+    }
+}
+
+/// Until `cuInit`, the driver refuses this question. It does not start for it.
+fn is_started_driver(module: &Module) -> bool {
+    let count = module.function(Function::cuDeviceGetCount.symbol());
+    count.filter(|_| module.answers_to(c"libcuda.so.1")).is_some_and(|address| {
+        // SAFETY: that is the driver's own export, which only stores a number.
+        unsafe { gpushim_runtimes::cast(signatures::cuDeviceGetCount, address)(&mut 0) == SUCCESS }
+    })
+}
+
+/// Any question to HIP would start it. ROCr, which it starts, has no agents until then.
+fn is_started_rocr(module: &Module) -> bool {
+    type Visitor = unsafe extern "C" fn(u64, *mut c_void) -> Status;
+    type Iterate = unsafe extern "C" fn(Visitor, *mut c_void) -> Status;
+    unsafe extern "C" fn count(_agent: u64, agents: *mut c_void) -> Status {
+        // SAFETY: it is the pointer that we gave below.
+        unsafe { *agents.cast::<c_int>() += 1 };
+        SUCCESS
+    }
+    let mut agents: c_int = 0;
+    if let Some(address) = module.function(c"hsa_iterate_agents").filter(|_| copies::is_hsa(module))
+    {
+        // SAFETY: that is its type in hsa.h, and `agents` outlives the call.
+        unsafe { mem::transmute::<usize, Iterate>(address)(count, (&raw mut agents).cast()) };
+    }
+    agents > 0
+}
+
+/// Notes each fix that this process could have needed, and that cannot do all its work now.
+#[cold]
+pub fn note_missed_fixes(modules: &[Module]) {
+    for runtime in Runtime::all().into_iter().filter(|runtime| runtime.api() == Api::Hip) {
+        for &fix in Fix::ALL.iter().filter(|&&fix| settings().may_want(fix, runtime.release)) {
+            if let Some(why) = missed_for_hip(fix, runtime, modules) {
+                missed::note(fix.name(), why);
+            }
+        }
+    }
+    if let Some(why) = missed_driver(modules) {
+        missed::note(Fix::DriverLibrary.name(), why);
+    }
+}
+
+fn missed_for_hip(fix: Fix, hip: &'static Runtime, modules: &[Module]) -> Option<String> {
+    let had_started = missed::had_started(hip)?;
+    let machine = || Machine::seen_by(hip.release).ok();
+    let why = match fix {
+        Fix::ExitFrees => "HIP was already loaded, and had registered its destructors",
+        Fix::HipMissingArch => {
+            let has_unlike_gpus = distinct(machine()?.all_isas(&environment::variable)).len() > 1;
+            if !has_unlike_gpus && !hip_missing_arch::missing_code_crashes(hip.release) {
+                return None;
+            }
+            if had_started {
+                "HIP had already started"
+            } else {
+                let file =
+                    modules.iter().find(|module| registers_kernels(module))?.path().display();
+                return Some(format!(
+                    "{file} had already given HIP its kernels; only later libraries are covered"
+                ));
+            }
+        }
+        _ if !had_started => return None,
+        Fix::GfxOverride if machine()?.gpus.iter().any(gfx_override::may_rename) => {
+            "HIP had already started, and has named its GPUs"
+        }
+        Fix::HipPoolReuse => "HIP had already started; only later allocations are covered",
+        _ if missed::is_off_for(fix, hip) => {
+            let verdict = Verdict::of(fix, settings(), hip.release, &ProcessFacts::of(hip))?;
+            verdict
+                .state
+                .is_wanted()
+                .then_some("HIP had already started, and read its variables")?
+        }
+        _ => return None,
+    };
+    Some(why.to_owned())
+}
+
+fn registers_kernels(module: &Module) -> bool {
+    let (dynamic, name) = (module.dynamic, Function::__hipRegisterFatBinary.symbol());
+    let mut symbols = dynamic.all_relocations().map(|place| place.symbol);
+    module.function(name).is_none()
+        && symbols.any(|symbol| dynamic.initials(symbol) == *b"__" && dynamic.name(symbol) == name)
+}
+
+fn missed_driver(modules: &[Module]) -> Option<String> {
+    let loaded = modules.iter().find(|module| module.answers_to(c"libcuda.so.1"))?;
+    let loader = settings().allows(Fix::DriverLibrary).then(model::exact)??;
+    let detour = Detour::find(LIBCUDA, &loader, &Asker::default(), settings().sysroot.path())?;
+    (loaded.path() == detour.wrong).then(|| format!("{detour}. It was already loaded"))
+}
