@@ -174,3 +174,20 @@ def test_an_unknown_fix_is_answered_with_the_known_ones(shim):
 def test_output_that_cannot_be_written_is_an_error(shim):
     result = run(["sh", "-c", '"$0" path >/dev/full', shim.command])
     assert "cannot write" in complaint(result, 1)
+
+
+def test_bash_completes_the_public_subcommands_and_their_flags(shim):
+    def offered(*words):
+        script = """source <("$0" completions Bash); COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+            _gpushim gpushim "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}" """
+        return run(["bash", "-c", script, shim.command, "gpushim", *words]).ok().stdout.split()
+
+    assert {"run", "doctor", "completions"} <= set(offered("")) and "environ" not in offered("")
+    assert offered("run", "--hang") == ["--hang-after"]
+
+
+def test_completions_knows_the_other_shells_and_names_them(shim):
+    for shell in ("zsh", "fish"):
+        assert "hang-after" in run([shim.command, "completions", shell]).ok().stdout
+    unknown = run([shim.command, "completions", "csh"])
+    assert unknown.status == 2 and "zsh" in unknown.stderr

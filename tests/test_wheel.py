@@ -10,7 +10,7 @@ import pytest
 
 from harness import cuda, fixtures
 from harness.cache import ROOT
-from harness.packages import pip_variables
+from harness.packages import VERSION, pip_variables
 from harness.process import run, variables
 from harness.shim import build
 
@@ -100,3 +100,29 @@ def test_status_gives_the_remedy_or_the_report(venv):
     report = json.loads(result.ok().stdout)
     assert (report["loaded"], report["schema"]) == (True, 1)
     assert [runtime["api"] for runtime in report["runtimes"]] == ["cuda-driver"]
+
+
+def test_activate_works_from_the_wheel(venv):
+    code = "gpushim.activate(); print(gpushim.__version__, gpushim.status()['gpushim'])"
+    assert python(venv, code).ok().lines == [f"{VERSION} {VERSION}"]
+
+
+def test_python_m_is_the_command_and_passes_on_nothing_of_pythons(venv):
+    show = ["run", "--", "sh", "-c", "env | sort; grep SigIgn /proc/self/status; exit 3"]
+    direct = run([venv / "bin/gpushim", *show])
+    assert direct.status == 3 and run([venv / "bin/python", "-m", "gpushim", *show]) == direct
+
+
+def test_a_duration_may_be_a_timedelta(venv):
+    code = """from datetime import timedelta
+for seconds in (0, 0.000001, 1.5, 600, 86400, -1):
+    print(gpushim.environ(hang_after=timedelta(seconds=seconds))["GPUSHIM_HANG_AFTER"])"""
+    result = python(venv, code)
+    assert result.lines == ["0s", "0.000001s", "1.5s", "600s", "86400s"]
+    assert 'GPUSHIM_HANG_AFTER="-1s" is not understood' in result.stderr
+
+
+def test_an_empty_list_means_unset_and_the_warning_names_none(venv):
+    result = python(venv, "print(gpushim.environ(devices=[], fixes='none')['GPUSHIM_DEVICES'])")
+    assert result.ok().lines == [""] and result.stderr.startswith("<string>:2: UserWarning")
+    assert "`devices`" in result.stderr and '"none"' in result.stderr

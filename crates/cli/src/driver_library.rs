@@ -10,6 +10,8 @@ use gpushim_machine::plain_file::entries;
 use gpushim_plan::settings::{Level, Settings};
 use gpushim_plan::{Fix, FixState, printable};
 
+use crate::access;
+
 const FIX: Fix = Fix::DriverLibrary;
 pub const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
 
@@ -78,5 +80,5 @@ pub fn find_program(name: &OsStr) -> Option<PathBuf> {
     }
     env::split_paths(&env::var_os("PATH")?)
         .map(|folder| folder.join(name))
-        .find(|file| file.is_file())
+        .find(|file| file.is_file() && access::check(file, libc::X_OK).is_ok())
 }

@@ -10,7 +10,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 use gpushim_plan::settings::SETTINGS;
 
 use crate::system::SYSTEM;
-use crate::{Failure, library, run, setting_flags};
+use crate::{Failure, library, preload, setting_flags};
 
 pub const NAME: &str = "environ";
 const WITHOUT_PRELOAD: &str = "without-preload";
@@ -27,12 +27,12 @@ pub fn variables(arguments: &ArgMatches) -> Result<Vec<u8>, Failure> {
     }
     let library = library::find().map_err(failure)?;
     let earlier = env::var_os(SYSTEM.preload).unwrap_or_default();
-    let list = || run::preload_list(Some(&library), &earlier).map(|list| (SYSTEM.preload, list));
-    let preload = (!arguments.get_flag(WITHOUT_PRELOAD)).then(list).transpose().map_err(failure)?;
+    let entry = || preload::list(Some(&library), &earlier).map(|list| (SYSTEM.preload, list));
+    let list = (!arguments.get_flag(WITHOUT_PRELOAD)).then(entry).transpose().map_err(failure)?;
 
     let given = SETTINGS.iter().map(|s| s.variable).filter(|name| arguments.contains_id(name));
     let all = given.filter_map(|name| Some((name, env::var_os(name)?)));
-    let entries = all.chain(preload);
+    let entries = all.chain(list);
     Ok(entries
         .flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
         .collect())

@@ -7,7 +7,7 @@ use std::{env, io, process};
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 
-use crate::{Failure, library};
+use crate::{Failure, access, library, output, preload};
 
 pub fn command() -> Command {
     let folder = Arg::new("FOLDER").help("Created if it is missing").required(true);
@@ -24,7 +24,16 @@ pub fn copy(arguments: &ArgMatches) -> Result<(), Failure> {
         replace(&library, &folder.join(library::FILE_NAME))?;
         replace(&env::current_exe()?, &folder.join("gpushim"))
     };
-    install().map_err(|error| Failure::new(1, format!("cannot install into {folder:?}: {error}")))
+    install().map_err(|error| {
+        let why = access::why_not_in_folder(folder).unwrap_or_else(|| error.to_string());
+        Failure::new(1, format!("cannot install into {folder:?}: {why}"))
+    })?;
+    // Only a warning, as the folder may be mounted under another name where it is used.
+    let copy = fs::canonicalize(folder.join(library::FILE_NAME));
+    if let Some(why) = copy.ok().and_then(|copy| preload::why_not(&copy)) {
+        output::warn(&format!("installed, but {why}"));
+    }
+    Ok(())
 }
 
 /// By renaming: writing over a library that running programs have mapped would crash them.

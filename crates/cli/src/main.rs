@@ -3,7 +3,9 @@
 // Rust's own `main` ignores SIGPIPE and reopens closed streams, and `run` would pass both on.
 #![no_main]
 
+mod access;
 mod child;
+mod completions;
 mod devices;
 mod doctor;
 mod driver_library;
@@ -13,6 +15,7 @@ mod fixes;
 mod install;
 mod library;
 mod output;
+mod preload;
 mod probe;
 mod report;
 mod run;
@@ -20,6 +23,8 @@ mod setting_flags;
 mod status;
 mod survey;
 mod system;
+#[cfg(target_os = "linux")]
+mod unreachable_program;
 
 use std::ffi::{OsString, c_int};
 use std::io::{self, IsTerminal, Write};
@@ -31,7 +36,7 @@ use gpushim_plan::printable;
 use self::failure::Failure;
 use self::output::{json, print};
 
-fn command() -> Command {
+fn public_command() -> Command {
     Command::new("gpushim")
         .about("Keeps GPU programs running through known faults of CUDA and HIP")
         .version(env!("CARGO_PKG_VERSION"))
@@ -45,6 +50,11 @@ fn command() -> Command {
         .subcommand(status::command())
         .subcommand(Command::new("path").about("Print the library's absolute path"))
         .subcommand(install::command())
+        .subcommand(completions::command())
+}
+
+fn command() -> Command {
+    public_command()
         .subcommand(environ::command())
         .subcommand(probe::inside::command())
         .subcommand(Command::new(survey::ASK_NVML).hide(true))
@@ -77,6 +87,9 @@ fn dispatch() -> Result<(), Failure> {
         Some(("report", arguments)) => report::summarise(arguments),
         Some(("status", arguments)) => status::show(arguments),
         Some(("install", arguments)) => install::copy(arguments),
+        Some(("completions", arguments)) => {
+            print(&completions::script(arguments, public_command()))
+        }
         Some((environ::NAME, arguments)) => print(&environ::variables(arguments)?),
         Some(("path", _)) => {
             let path = library::find().map_err(|message| Failure::new(1, message))?;

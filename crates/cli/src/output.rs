@@ -1,7 +1,8 @@
-//! What the command writes to stdout.
+//! What the command writes.
 
 use std::io::{self, Write};
 
+use gpushim_plan::printable;
 use serde::Serialize;
 
 use crate::Failure;
@@ -10,6 +11,11 @@ pub fn print(bytes: &[u8]) -> Result<(), Failure> {
     let mut stdout = io::stdout();
     let written = stdout.write_all(bytes).and_then(|()| stdout.flush());
     written.map_err(|error| Failure::new(1, format!("cannot write the output: {error}")))
+}
+
+/// A line on stderr, after which the command goes on.
+pub fn warn(line: &str) {
+    _ = writeln!(io::stderr(), "gpushim: {}", printable(line));
 }
 
 /// JSON lets DEL and the C1 controls stand as they are, but some terminals obey them.

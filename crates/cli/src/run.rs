@@ -2,23 +2,21 @@
 
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString, c_int};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{env, io, ptr};
 
 use clap::{Arg, ArgMatches, Command, value_parser};
+use gpushim_plan::settings::{Level, Mode, Settings};
 
 use crate::driver_library::{self, Change};
 use crate::system::SYSTEM;
-use crate::{Failure, library, setting_flags, survey};
+use crate::{Failure, access, library, output, preload, setting_flags, survey};
 
 // The statuses of `env`.
 pub const OWN_ERROR: c_int = 125;
 const CANNOT_RUN: c_int = 126;
 const NOT_FOUND: c_int = 127;
-
-/// The loader splits `LD_PRELOAD` at these, and has no way to quote them.
-const SEPARATORS: &[u8] = b": ";
 
 pub fn command() -> Command {
     let program = Arg::new("PROGRAM")
@@ -46,15 +44,18 @@ pub fn exec(arguments: &ArgMatches) -> Result<Infallible, Failure> {
     }
     let library = library::find().map_err(own_error)?;
     let mut earlier = env::var_os(SYSTEM.preload).unwrap_or_default();
-    let program = arguments.get_one::<OsString>("PROGRAM");
-    match program.and_then(|program| driver_library::plan(program, &settings)) {
+    let program = arguments.get_one::<OsString>("PROGRAM").expect("clap requires it");
+    match driver_library::plan(program, &settings) {
         Some(Change::SearchPath(list)) => setting_flags::set(driver_library::SEARCH_PATH, list),
         Some(Change::Preload(files)) => {
             earlier.extend(files.iter().flat_map(|file| [":".as_ref(), file.as_os_str()]))
         }
         None => {}
     }
-    setting_flags::set(SYSTEM.preload, preload_list(Some(&library), &earlier).map_err(own_error)?);
+    setting_flags::set(SYSTEM.preload, preload::list(Some(&library), &earlier).map_err(own_error)?);
+    if settings.mode != Mode::Off && settings.log.shows(Level::Warn) {
+        obstacles(program, &library, &settings).iter().for_each(|line| output::warn(line));
+    }
 
     let words = arguments.get_many::<OsString>("PROGRAM").into_iter().flatten();
     // They came to us as C strings, so none holds a NUL.
@@ -68,21 +69,19 @@ pub fn exec(arguments: &ArgMatches) -> Result<Infallible, Failure> {
     Err(Failure::new(status, format!("cannot run {:?}: {error}", words[0])))
 }
 
-/// `library` if there is one, then all that was there except copies of ours.
-pub fn preload_list(library: Option<&Path>, earlier: &OsStr) -> Result<OsString, String> {
-    let ours = library.map(|library| library.as_os_str().as_bytes());
-    if let (Some(library), Some(ours)) = (library, ours)
-        && ours.iter().any(|byte| SEPARATORS.contains(byte))
-    {
-        return Err(format!(
-            "{} cannot name {library:?}, as it has a blank or a colon in it; \
-             move gpushim to a folder without one",
-            SYSTEM.preload
-        ));
-    }
-    let entries = earlier.as_bytes().split(|byte| SEPARATORS.contains(byte));
-    let others = entries.filter(|entry| {
-        !entry.is_empty() && !Path::new(OsStr::from_bytes(entry)).ends_with(library::FILE_NAME)
+/// What will keep gpushim from some of its work. None of it stops the program: its children may be
+/// covered, and a job matters more than its report.
+fn obstacles(program: &OsStr, library: &Path, settings: &Settings) -> Vec<String> {
+    #[cfg(target_os = "linux")]
+    let unreachable = crate::unreachable_program::why(program);
+    #[cfg(not(target_os = "linux"))]
+    let (unreachable, _) = (None, program);
+    let report = settings.report_dir.0.as_deref().and_then(|folder| {
+        let why = access::why_not_in_folder(folder)?;
+        Some(format!("there will be no report in {folder:?}: {why}"))
     });
-    Ok(OsString::from_vec(ours.into_iter().chain(others).collect::<Vec<_>>().join(&b':')))
+    let log = settings.log_file.0.as_deref().and_then(|file| {
+        Some(format!("cannot log to {file:?}: {}. Using stderr", access::why_not_file(file)?))
+    });
+    [unreachable, preload::why_not(library), report, log].into_iter().flatten().collect()
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use self::progress::{Gpu, Progress};
 use crate::child::{self, End};
-use crate::run::preload_list;
+use crate::preload;
 
 /// What to try.
 pub struct Subject<'a> {
@@ -39,7 +39,7 @@ pub fn run(subject: &Subject, library: Option<&Path>, limit: Duration) -> Result
     let mut command = child::ourselves(inside::NAME);
     command.arg(subject.api.name()).arg(subject.path).args(subject.code.iter().map(Isa::to_string));
     command
-        .env("LD_PRELOAD", preload_list(library, &env::var_os("LD_PRELOAD").unwrap_or_default())?);
+        .env("LD_PRELOAD", preload::list(library, &env::var_os("LD_PRELOAD").unwrap_or_default())?);
     let outcome = child::run(command, limit);
 
     let (mut failure, mut count, mut gpus) = (None, None, Vec::new());
