@@ -5,13 +5,26 @@ import signal
 
 import pytest
 
-from harness import amd, compiler, cuda, fixtures, hip_programs, models, torch, toy
+from harness import (
+    amd,
+    compiler,
+    cuda,
+    fixtures,
+    hip_programs,
+    hosts,
+    models,
+    nvidia,
+    real_cuda,
+    torch,
+    toy,
+)
 from harness.amd import MI50, MI100, RX6800
 from harness.process import preload, run, variables
 from harness.python_module import script, site
 from harness.shim import build, said
 
 HUNG = 86
+NOT_INITIALISED, STUB_ERROR = "3", "34"
 THREE = [RX6800, MI50, MI100]
 ARCHS = [gpu.arch for gpu in THREE]
 SHOW = "print(json.dumps({}), flush=True)\n".format
@@ -152,11 +165,11 @@ def test_rocr_tells_whether_hip_has_started_and_is_not_started_by_that(shim, tmp
 
 
 def test_a_mask_is_repaired_in_os_environ_too_unless_hip_has_read_it(shim, tmp_path):
-    setup = amd.machine(tmp_path, [MI100]) + variables(HIP_VISIBLE_DEVICES='"0"')
+    setup = amd.machine(tmp_path, [MI50, MI100]) + variables(HIP_VISIBLE_DEVICES="[1, 0]")
     mask = "print(os.environ['HIP_VISIBLE_DEVICES'])"
-    assert python(shim, hip_steps("hip activate", "6.3.3") + mask, setup).ok().lines[1] == "0"
+    assert python(shim, hip_steps("hip activate", "6.3.3") + mask, setup).ok().lines[1] == "1,0"
     late = python(shim, hip_steps("hip start activate", "6.3.3") + mask, setup).ok()
-    assert late.lines[1] == '"0"' and "mask-spelling" in too_late(late)
+    assert late.lines[1] == "[1, 0]" and "mask-spelling" in too_late(late)
 
 
 DRIVER = """
@@ -185,6 +198,20 @@ subprocess.run([sys.executable, "-c", {"import ctypes" + DRIVER + "print(size())
         ["4096", "1024"],
     )
     assert "RuntimeWarning: gpushim: `memory_limit` does not apply to this process" in late.stderr
+
+
+def test_nvidias_own_driver_replaces_its_stub_unless_that_is_loaded(shim, tmp_path):
+    release = min(hosts.RELEASES)
+    stubs, own = hosts.stubs(tmp_path / "stubs"), hosts.libcuda(tmp_path / "own", release)
+    setup = real_cuda.machine() + nvidia.machine(tmp_path / "root", [nvidia.RTX4090])
+    setup += variables(LD_LIBRARY_PATH=f"{stubs}:{own}", CUDA_VISIBLE_DEVICES=0)
+    hosts.Host(tmp_path / "root").nvidia_module(release)
+    ask = "print(ctypes.CDLL('libcuda.so.1').cuDeviceGetCount(ctypes.byref(ctypes.c_int())))\n"
+    activate = SHOW("gpushim.activate()")
+
+    assert python(shim, activate + ask, setup).ok().lines[1] == NOT_INITIALISED
+    before, result, after = python(shim, ask + activate + ask, setup).ok().lines
+    assert before == after == STUB_ERROR and "driver-library" in json.loads(result)["too_late"]
 
 
 def test_the_watchdog_and_the_report_work(shim, reports):

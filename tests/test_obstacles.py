@@ -64,9 +64,9 @@ def test_another_libc_or_architecture_is_named(shim, tmp_path):
     musl = built(tmp_path, "-Wl,--dynamic-linker=/absent/ld-musl-x86_64.so.1")
     assert "is linked to musl, and gpushim needs glibc" in said(run([shim.command, "run", musl]))[0]
 
-    image = bytearray(musl.read_bytes())
-    image[18] = 183  # e_machine: aarch64
-    foreign = executable(tmp_path / "foreign", image)
+    # Only a header, as `execvp` gives the shell a file that the kernel refuses.
+    aarch64 = b"\x7fELF\2\1\1".ljust(16, b"\0") + b"\2\0\xb7\0"
+    foreign = executable(tmp_path / "foreign", aarch64.ljust(64, b"\0"))
     assert "is built for another architecture" in said(run([shim.command, "run", foreign]))[0]
 
 

@@ -18,7 +18,9 @@ def main() -> None:
     with suppress(OSError):
         entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
         os.environ.pop("LC_CTYPE", None)
-        os.environ.update(entry.split("=", 1) for entry in entries if entry.startswith("LC_CTYPE="))
+        for name, _, value in (entry.partition("=") for entry in entries):
+            if name == "LC_CTYPE":
+                os.environ[name] = value
     try:
         os.execv(installed("gpushim"), ["gpushim", *sys.argv[1:]])
     except (OSError, ImportError) as error:

@@ -115,9 +115,10 @@ def _set_all(values: dict[str, str | None]) -> None:
 
 
 def _c_environment() -> dict[str, str]:
-    array = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
-    entries = itertools.takewhile(lambda entry: entry is not None, array) if array else ()
-    return {name: value for name, _, value in (os.fsdecode(e).partition("=") for e in entries)}
+    array: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    entries = itertools.takewhile(lambda entry: entry is not None, array or ())
+    parts = (os.fsdecode(entry).partition("=") for entry in entries)
+    return {name: value for name, _, value in parts}
 
 
 def _too_late(library: ctypes.CDLL, wanted: dict[str, str]) -> dict[str, str]:

@@ -12,13 +12,15 @@ use gpushim_c_api::runtime_queue;
 use gpushim_c_api::status::{Error, GPUSHIM_ERROR_NO_HOOKS, Result, contained};
 use gpushim_host::loader::late;
 use gpushim_host::loader::modules::{self, Module};
+use gpushim_host::settings;
+use gpushim_plan::settings::Mode;
 use gpushim_runtimes::{Call, Handler, Next, Route};
 
 /// Whether a CUDA runtime, which may be a static one that we cannot see, is using the driver.
 static DRIVER_IS_BELOW: AtomicBool = AtomicBool::new(false);
 
 pub fn check_hooks() -> Result {
-    if late::has_joined() {
+    if late::has_joined() && settings().mode != Mode::Off {
         return Ok(());
     }
     // Behind libc, `dlsym` is not ours. That is also where a library ends up that is opened late.
