@@ -32,9 +32,10 @@ fn build_activator() {
     // Cargo does not name that folder. Ours is build/PACKAGE/out below it.
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     let folder = out.ancestors().nth(3).expect("the build folder is that deep");
-    let mut compile = cc::Build::new().get_compiler().to_command();
-    compile.args(["-shared", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", ACTIVATOR]);
-    compile.args(["-Wl,-z,nodelete,-z,now,-z,relro", "-o"]);
+    // With the C++ compiler, so that a cross build has only one to name.
+    let mut compile = cc::Build::new().cpp(true).get_compiler().to_command();
+    compile.args(["-shared", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE"]);
+    compile.args(["-Wl,-z,nodelete,-z,now,-z,relro", "-xc", ACTIVATOR, "-o"]);
     let status = compile.arg(folder.join("libgpushim_activate.so")).status();
     assert!(status.is_ok_and(|status| status.success()), "cannot build {ACTIVATOR}");
 }

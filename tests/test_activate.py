@@ -15,6 +15,7 @@ from harness import (
     models,
     nvidia,
     real_cuda,
+    rocm,
     torch,
     toy,
 )
@@ -150,6 +151,17 @@ def test_kernels_that_hip_has_been_given_are_named_as_too_early(shim, tmp_path):
     assert works not in late.lines and "libevery_gpu" in too_late(late)["hip-missing-arch"]
 
 
+def test_a_radeon_is_renamed_until_hip_has_started(shim, tmp_path):
+    machine = amd.machine(tmp_path, [amd.RX6700])
+
+    def outcome(steps):
+        return python(shim, hip_steps(steps, "6.3.3", [RX6800.arch]), machine).ok()
+
+    assert outcome("plugin activate run").lines[1:] == [f"GPU 0 {RX6800.arch}: ok"]
+    late = outcome("hip start plugin activate run")
+    assert "launch failed" in late.lines[1] and "gfx-override" in too_late(late)
+
+
 @pytest.mark.parametrize("machine", [amd.machine, amd.kernel_machine], ids=["made-up", "real"])
 def test_rocr_tells_whether_hip_has_started_and_is_not_started_by_that(shim, tmp_path, machine):
     setup = machine(tmp_path, [MI50, MI100])
@@ -162,6 +174,18 @@ def test_rocr_tells_whether_hip_has_started_and_is_not_started_by_that(shim, tmp
     assert (early.lines[1], late.lines[1]) == ("1", "2")
     assert "devices" not in too_late(early)
     assert too_late(late)["devices"].startswith("HIP had already started")
+
+
+def test_a_silent_fault_that_can_no_longer_be_cured_gets_a_line(shim, tmp_path):
+    machine = amd.kernel_machine(tmp_path, [RX6800])
+
+    def line(steps):
+        command = [*rocm.launcher("7.2.4"), *script(site(shim), hip_steps(steps, "7.2.4"))]
+        (line,) = said(run(command, machine).ok())
+        return line.removeprefix("gpushim: hip-pool-corruption: ")
+
+    assert "Will default DEBUG_HIP_MEM_POOL_VMHEAP" in line("hip activate start")
+    assert "This fix came too late" in line("hip start activate")
 
 
 def test_a_mask_is_repaired_in_os_environ_too_unless_hip_has_read_it(shim, tmp_path):

@@ -53,6 +53,12 @@ def test_so_is_the_static_interpreter_of_a_script(shim, tmp_path, first_line):
     assert f'job\\u{{1b}}" is a script for "{program}", which is statically' in said(result)[0]
 
 
+def test_a_missing_interpreter_is_not_taken_for_a_missing_script(shim, tmp_path):
+    result = run([shim.command, "run", executable(tmp_path / "job", b"#!/bin/sh\r\ntrue\r\n")])
+    assert result.status == 127
+    assert said(result)[0].endswith("which does not exist; the script has Windows line ends")
+
+
 def test_ordinary_programs_scripts_and_the_loader_itself_hear_nothing(shim, tmp_path):
     script = executable(tmp_path / "script", b"#!/usr/bin/env sh\n")
     plain = executable(tmp_path / "plain", b"true\n")

@@ -7,6 +7,7 @@ use gpushim_abi::constants::SUCCESS;
 use gpushim_abi::types::Status;
 use gpushim_abi::{Api, Function, signatures};
 use gpushim_host::loader::modules::Module;
+use gpushim_host::log::warn;
 use gpushim_host::{environment, read_settings_amended, settings};
 use gpushim_machine::driver::{Detour, LIBCUDA};
 use gpushim_machine::libraries::Asker;
@@ -129,10 +130,10 @@ fn missed_for_hip(fix: Fix, hip: &'static Runtime, modules: &[Module]) -> Option
         Fix::HipPoolReuse => "HIP had already started; only later allocations are covered",
         _ if missed::is_off_for(fix, hip) => {
             let verdict = Verdict::of(fix, settings(), hip.release, &ProcessFacts::of(hip))?;
-            verdict
-                .state
-                .is_wanted()
-                .then_some("HIP had already started, and read its variables")?
+            let cause = verdict.cause.filter(|_| verdict.state.is_wanted())?;
+            // This fault is known to be present, and may be silent, so a result is not enough.
+            warn!("{}: {cause}. This fix came too late, as HIP had already started", fix.name());
+            "HIP had already started, and read its variables"
         }
         _ => return None,
     };

@@ -22,11 +22,18 @@ const MAX_SCRIPTS: usize = 5;
 
 const WITHOUT_US: &str = "It runs without gpushim";
 
-/// `None` also for a program that cannot be run at all: `exec` gives the reason for that.
+/// `None` also for a program that cannot be run at all, if `exec` gives the right reason for that.
 pub fn why(name: &OsStr) -> Option<String> {
     let program = find_program(name)?;
     let mut file = program.clone();
     for _ in 0..=MAX_SCRIPTS {
+        if file != program && !file.exists() {
+            let has_cr = file.as_os_str().as_bytes().contains(&b'\r');
+            let hint = if has_cr { "; the script has Windows line ends" } else { "" };
+            return Some(format!(
+                "{program:?} is a script for {file:?}, which does not exist{hint}"
+            ));
+        }
         if !file.is_file() || access::check(&file, libc::X_OK).is_err() {
             return None;
         }
