@@ -21,6 +21,7 @@ fn construct() {
 }
 
 /// Carries out the settings, once. The activator has that done when it knows which come too late.
+#[inline(always)]
 pub fn set_up() {
     static IS_DONE: AtomicBool = AtomicBool::new(false);
     if !IS_DONE.swap(true, Relaxed) {

@@ -66,7 +66,7 @@ fn meet(address: usize) {
             [module.function(a.marker()), module.function(b.marker()), module.function(c.marker())];
         interest = Interest::of(module);
     };
-    let is_wanted = |module: &Module| late::has_joined() || binding::is_wanted(module);
+    let is_wanted = |module: &Module| binding::is_wanted(module) || late::has_joined();
     let Some(arrivals) = arrivals::starting(address, examine, is_wanted) else { return };
     let has_settings = libc_has_started();
     if arrivals.is_some() || markers != [None; _] {

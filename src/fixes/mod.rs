@@ -80,6 +80,7 @@ pub struct Interest {
 }
 
 impl Interest {
+    #[inline(always)]
     pub fn of(module: &Module) -> Self {
         const { assert!(CURES.len() <= u32::BITS as usize) };
         let bits: [u32; CURES.len()] =
@@ -92,6 +93,7 @@ impl Interest {
         }
     }
 
+    #[inline(always)]
     pub fn module_starting(self, address: usize) {
         if self.releases_held_lines {
             log::gpu_in_use();

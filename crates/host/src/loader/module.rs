@@ -60,6 +60,7 @@ impl<'a> Listed<'a> {
     }
 
     /// Whether it is part of glibc, or the vDSO. Every process has those, and they use no GPU.
+    #[inline(always)]
     pub fn is_glibcs(self) -> bool {
         let name = self.name().to_bytes();
         name.ends_with(b"/libc.so.6")
