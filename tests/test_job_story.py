@@ -89,24 +89,24 @@ TERM = ended(20, signal=signal.SIGTERM)
 @pytest.mark.parametrize(
     ("odd", "others", "its_end", "theirs"),
     [
-        (ended(10, status=1), TERM, ("first", "failed"), ("waited", "stopped")),
+        (ended(10, status=1), TERM, "first failed", "waited stopped"),
         # Its peers were quicker to exit.
-        (ended(15, status=1) | OUT_OF_MEMORY, ended(11, status=1), ("first", "failed"), ("later", "failed")),
+        (ended(15, status=1) | OUT_OF_MEMORY, ended(11, status=1), "first failed", "later failed"),
         # The launcher's signal went unseen, and their last refresh was before its exit.
-        (ended(10, status=1), silent(9), ("first", "failed"), ("later", "died")),
-        (silent(9), ended(10, status=1), ("first", "died"), ("later", "failed")),
-        (silent(10), silent(14), ("first", "died"), ("later", "died")),
-        (silent(10), hung(70), ("first", "died"), ("waited", "hung")),
-        (hung(10), TERM, ("first", "hung"), ("waited", "stopped")),
-        (hung(11, line=2), hung(10), ("first", "hung"), ("waited", "hung")),
-        (TERM, hung(10), ("awaited", "stopped"), ("waited", "hung")),
-        (ended(1, status=0), hung(10), ("awaited", "finished"), ("waited", "hung")),
-        (ended(9, status=0) | OUT_OF_MEMORY, TERM, ("uninvolved", "finished"), ("uninvolved", "stopped")),
+        (ended(10, status=1), silent(9), "first failed", "later died"),
+        (silent(9), ended(10, status=1), "first died", "later failed"),
+        (silent(10), silent(14), "first died", "later died"),
+        (silent(10), hung(70), "first died", "waited hung"),
+        (hung(10), TERM, "first hung", "waited stopped"),
+        (hung(11, line=2), hung(10), "first hung", "waited hung"),
+        (TERM, hung(10), "awaited stopped", "waited hung"),
+        (ended(1, status=0), hung(10), "awaited finished", "waited hung"),
+        (ended(9, status=0) | OUT_OF_MEMORY, TERM, "uninvolved finished", "uninvolved stopped"),
     ],
-)  # fmt: skip
+)
 def test_the_cause_is_told_from_its_consequences(tmp_path, odd, others, its_end, theirs):
     _, told = job(tmp_path, others, others, odd, others)
-    assert told == [([2], *its_end), ([0, 1, 3], *theirs)]
+    assert told == [([2], *its_end.split()), ([0, 1, 3], *theirs.split())]
 
 
 def test_ranks_that_failed_alike_have_no_first(tmp_path):

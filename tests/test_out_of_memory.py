@@ -166,7 +166,8 @@ class TestOthersOnNvidia:
         on_the_host(tmp_path / "root", {70: "train\x1b", 80: "Xorg"})
         assert said(steps("plain:3072 plain:2048 exit:1", shim.on(), shared))[1:] == [
             "gpushim:   this process and the driver held 1.00 GiB",
-            r"gpushim:   other processes held 1.50 GiB in pid 70 (train\u{1b}), 512 MiB in pid 80 (Xorg)",
+            r"gpushim:   other processes held 1.50 GiB in pid 70 (train\u{1b}), "
+            "512 MiB in pid 80 (Xorg)",
             "gpushim:   it would fit without the other processes: end one, or choose another GPU",
         ]
 

@@ -64,7 +64,8 @@ def test_polls_beside_other_work_or_a_single_poll_are_no_hang(machine, target, w
 
 def test_a_cxx_caller_is_demangled(shim, reports, tmp_path):
     (tmp_path / "model.cc").write_text(
-        '#include <iostream>\n#include <unistd.h>\nextern "C" int cudaStreamSynchronize(int (*)());\n'
+        "#include <iostream>\n#include <unistd.h>\n"
+        'extern "C" int cudaStreamSynchronize(int (*)());\n'
         "namespace net { template <class T> [[gnu::noipa]] int wait(T more) {\n"
         "    return cudaStreamSynchronize(pause) + more; } }\n"
         "int main() { return net::wait(1); }\n"

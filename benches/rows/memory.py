@@ -1,4 +1,4 @@
-"""What the memory limit, the report and the watch for out-of-memory add to an allocation and its free."""
+"""What the memory limit, the report and the explanation of a failure add to an allocation."""
 
 from functools import partial
 from pathlib import Path

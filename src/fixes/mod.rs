@@ -35,7 +35,7 @@ use gpushim_runtimes::{Layer, Runtime};
 
 use self::cure::Cure;
 use crate::attempt::attempt;
-use crate::watch::{children, leaving};
+use crate::watch::children;
 
 /// [`driver_library`] and [`wheels`] need none of a [`Cure`]'s ways in: the `dlopen` hook calls them.
 const CURES: &[(Fix, &dyn Cure)] = &[
@@ -102,7 +102,6 @@ impl Interest {
             wheels::note_python();
             children::python_starting(address);
         }
-        leaving::module_starting(address);
         if let Some(fix) = self.has_variable_from {
             shown_variables::library_starting(fix, address);
         }
