@@ -52,7 +52,8 @@ def test_the_readme_leads_to_every_page():
 
 def test_every_page_that_a_file_names_exists():
     search = ["git", "grep", "--only-matching", "-E", r"docs/[a-z-]+\.md(#[a-z0-9-]+)?"]
-    found = subprocess.check_output(search, cwd=ROOT, text=True).splitlines()
+    # Those files are an earlier release's.
+    found = subprocess.check_output([*search, ":!tests/formats"], cwd=ROOT, text=True).splitlines()
     assert [one for one in found if not resolves(one.split(":")[-1], PAGES[0])] == []
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import UTC, datetime
 
 import pytest
 
@@ -16,7 +17,8 @@ HUNG = {"state": "hung", "hangs": [{"function": "hipFree"}]}
 
 
 def write(folder, rank, **changes):
-    report = EXAMPLE | {"rank": rank, "pid": 100 + rank} | changes
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    report = EXAMPLE | {"rank": rank, "pid": 100 + rank, "updated": now} | changes
     (folder / f"{rank}.json").write_text(json.dumps(report, indent=2))
 
 
@@ -37,6 +39,7 @@ def test_the_odd_process_comes_first(shim, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
+        ({"updated": "2026-03-02T09:00:00.000Z"}, "died with no word"),
         ({"runtimes": [{"api": "hip", "path": "", "version": "6.3"}]}, "on hip 6.3"),
         ({"hangs": [{"function": "hipFree", "returned": True}]}, "hung earlier in hipFree"),
         ({"state": "exited"}, "exited"),

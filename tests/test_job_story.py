@@ -67,15 +67,15 @@ def silent(second):
     return {"updated": at(second)}
 
 
-def hung(second, line=1):
-    hang = {"function": "hipFree", "time": at(second), "python": [f"line {line}"]}
+def hung(second, line=1, **more):
+    hang = {"function": "hipFree", "time": at(second), "python": [f"line {line}"], **more}
     return {"updated": at(second), "state": "hung", "hangs": [hang]}
 
 
 def job(folder, *ranks):
     """Reports from another host, whose files were last written when they say."""
     for rank, changes in enumerate(ranks):
-        report = EXAMPLE | {"rank": rank, "world_size": len(ranks), "fixes": []} | changes
+        report = EXAMPLE | {"rank": rank, "world_size": len(ranks), "in_flight": []} | changes
         (folder / f"{rank}.json").write_text(json.dumps(report))
         written = datetime.fromisoformat(report["updated"]).timestamp()
         os.utime(folder / f"{rank}.json", (written, written))
@@ -83,7 +83,11 @@ def job(folder, *ranks):
 
 
 OUT_OF_MEMORY = {"out_of_memory": {"function": "hipMalloc", "time": at(10)}}
+HANDLED = {"out_of_memory": OUT_OF_MEMORY["out_of_memory"] | {"worked_since": True}}
 TERM = ended(20, signal=signal.SIGTERM)
+IN_A_WAIT = {"in_flight": [{"function": "hipStreamSynchronize"}]}
+TIMED_OUT = ended(10, signal=signal.SIGABRT) | IN_A_WAIT
+KILLED = ended(10.1, signal=signal.SIGKILL) | silent(9)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +103,12 @@ TERM = ended(20, signal=signal.SIGTERM)
         (silent(10), hung(70), "first died", "waited hung"),
         (hung(10), TERM, "first hung", "waited stopped"),
         (hung(11, line=2), hung(10), "first hung", "waited hung"),
+        (TERM, TIMED_OUT, "awaited stopped", "waited failed"),
+        (silent(9), TIMED_OUT, "first died", "waited failed"),
+        (TIMED_OUT, TERM | IN_A_WAIT, "first failed", "waited stopped"),
+        (ended(10, status=1), KILLED, "first failed", "later failed"),
+        (KILLED, ended(10, status=1), "first failed", "later failed"),
+        (ended(13, status=1), TERM | HANDLED, "first failed", "waited stopped"),
         (TERM, hung(10), "awaited stopped", "waited hung"),
         (ended(1, status=0), hung(10), "awaited finished", "waited hung"),
         (ended(9, status=0) | OUT_OF_MEMORY, TERM, "uninvolved finished", "uninvolved stopped"),
@@ -117,6 +127,31 @@ def test_ranks_that_failed_alike_have_no_first(tmp_path):
     ]
 
 
+def test_the_first_waiter_to_time_out_is_not_the_cause(tmp_path):
+    _, told = job(tmp_path, hung(10), TERM | IN_A_WAIT, TERM, TERM | IN_A_WAIT)
+    assert told[0] == ([2], "awaited", "stopped")
+
+
+@pytest.mark.parametrize("rank", [None, 0])
+def test_a_check_that_ran_before_the_job_is_not_awaited(tmp_path, rank):
+    stuck = hung(10) | {"started": at(5)}
+    _, told = job(tmp_path, stuck, stuck, stuck, ended(1, status=0) | {"rank": rank})
+    assert told == [([0, 1, 2], "first", "hung"), ([rank], "uninvolved", "finished")]
+
+
+def test_a_pending_receive_is_no_failure(tmp_path):
+    now = {"updated": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
+    lines, _ = job(tmp_path, hung(10, polling=True) | now, now)
+    assert lines[0] == "2 processes"
+    assert any("running, and polling" in line for line in lines)
+
+
+def test_a_copy_of_an_old_report_is_not_alive(tmp_path):
+    job(tmp_path, silent(0))
+    (tmp_path / "0.json").touch()
+    assert story(tmp_path)[1] == [([0], "first", "died")]
+
+
 def test_a_new_attempt_has_no_part_in_the_last_ones_hang(tmp_path):
     again = ended(90, status=0) | {"started": at(60)}
     _, told = job(tmp_path, hung(10), hung(10), TERM, again)
@@ -125,14 +160,16 @@ def test_a_new_attempt_has_no_part_in_the_last_ones_hang(tmp_path):
 
 @pytest.mark.parametrize("wrong_clock", ["host's", "file server's"])
 def test_a_rank_on_another_host_is_not_dead_though_one_clock_is_wrong(tmp_path, wrong_clock):
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    job(tmp_path, silent(0) if wrong_clock == "host's" else {"updated": now})
-    os.utime(tmp_path / "0.json", None if wrong_clock == "host's" else (0, 0))
+    now = datetime.now(UTC)
+    late = now - timedelta(hours=8)
+    hosts, servers = (late, now) if wrong_clock == "host's" else (now, late)
+    job(tmp_path, {"updated": hosts.strftime("%Y-%m-%dT%H:%M:%SZ")})
+    os.utime(tmp_path / "0.json", (servers.timestamp(),) * 2)
     assert story(tmp_path)[1] == [([0], "uninvolved", "running")]
 
 
-def test_on_this_host_a_rank_lives_until_it_is_gone_however_old_its_file(shim, reports):
-    on = shim.on(report_dir=reports) + cuda.machine() + variables(RANK=0)
+def test_on_this_host_a_rank_lives_until_it_is_gone_however_old_its_file(reports):
+    on = builds.build("shipped").on(report_dir=reports) + cuda.machine() + variables(RANK=0)
     with watch.running([allocators.program("waits", "cuda-13"), "copy"], on) as child:
         watch.until(reports.all)
         child.send_signal(signal.SIGSTOP)
@@ -168,3 +205,22 @@ def test_the_report_has_the_ending_which_a_python_parent_completes(
     assert builds.undocumented(report["ending"]) == set()
     del report["ending"]["time"]
     assert (report["ending"], report["state"]) == (ending, state)
+
+
+def test_an_abort_that_a_handler_jumps_out_of_is_no_ending(reports):
+    on = builds.build("shipped").on(report_dir=reports) + cuda.machine()
+    with watch.running(
+        [allocators.program("run_out", "cuda-13"), "plain:1", "survive"], on
+    ) as child:
+        child.stdout.readline()
+        assert reports.one()["ending"]["signal"] == signal.SIGABRT
+        watch.until(lambda: reports.one()["ending"] is None)
+
+
+def test_a_stalled_folder_does_not_hold_up_the_parent(reports):
+    # Opening a FIFO waits, as opening a file on a dead server does.
+    stall = f"shell:for file in {reports}/*.json; do mkfifo ${{file%.json}}.tmp; done"
+    child = [allocators.program("run_out", "cuda-13"), "plain:1", stall, "crash"]
+    parent = [sys.executable, "-c", "import subprocess, sys; print(subprocess.call(sys.argv[1:]))"]
+    on = builds.build("shipped").on(report_dir=reports) + cuda.machine()
+    assert run([*parent, *child], on, timeout=30).ok().lines == [str(-signal.SIGSEGV)]

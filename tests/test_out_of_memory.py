@@ -58,7 +58,7 @@ def test_each_way_to_allocate_is_seen(shim, steps, way):
     words = f"plain:3072 {way}:2048 exit:1"
     result = steps(words, shim.on())
     assert result.lines == steps(words).lines != []
-    assert " asked for 2.00 GiB on GPU 0 " in said(result)[0]
+    assert " 2.00 GiB on GPU 0 " in said(result)[0]
 
 
 @pytest.mark.parametrize("target", ONE_OF_EACH)
@@ -69,7 +69,7 @@ def test_each_way_to_allocate_is_seen(shim, steps, way):
 def test_it_is_said_once_however_the_program_gives_up(shim, steps, ending, status):
     if ending == "plugin":
         ending += f":{compiler.library('libthrows.so', [allocators.SOURCES / 'throws.cc'])}"
-    result = steps(f"plain:8192 {ending}", shim.on())
+    result = steps(f"plain:8192 plain:0 {ending}", shim.on())
     assert result.status == status
     assert result.stderr.count("gpushim: out of memory: ") == 1
     assert said(result)[-1].endswith("more than the whole GPU has: ask for less")
@@ -82,6 +82,13 @@ def test_it_is_said_once_however_the_program_gives_up(shim, steps, ending, statu
 def test_a_program_that_recovers_or_succeeds_hears_nothing(shim, steps, rest):
     alone, result = steps(f"plain:8192 {rest}"), steps(f"plain:8192 {rest}", shim.on())
     assert (result.status, result.lines, result.stderr) == (alone.status, FAILED, "")
+
+
+@pytest.mark.parametrize("target", ["cuda-13"])
+@pytest.mark.parametrize("words", ["aside:8192", "plain:1 addresses:1 plain:8192"])
+def test_the_way_out_needs_no_heap_though_the_thread_that_failed_or_ours_is_gone(steps, words):
+    result = steps(f"{words} in-malloc", builds.build("shipped").on())
+    assert (result.status, "asked for 8.00 GiB" in result.stderr) == (5, True)
 
 
 @pytest.mark.parametrize("target", ["cuda-13"])
@@ -124,6 +131,7 @@ def test_our_limit_is_blamed_only_when_it_is_the_cause(shim, steps):
     assert "the cause is GPUSHIM_MEMORY_LIMIT, which allows 1.00 GiB" in lines[-1]
     lines = said(steps("plain:3072 plain:2048 exit:1", shim.on(memory_limit="64g")))
     assert "the GPU was full" in lines[-1]
+    assert "the whole GPU" in said(steps("plain:8192 exit:1", shim.on(memory_limit="1g")))[-1]
 
 
 @pytest.mark.parametrize("target", ONE_OF_EACH)
@@ -187,6 +195,12 @@ class TestOthersOnNvidia:
         log = variables(SIM_NVML_LOG=tmp_path / "log")
         steps("plain:8192 plain:1 exit:1", shim.on(), shared, log)
         assert not (tmp_path / "log").exists()
+
+    def test_a_report_gets_them_while_the_failure_stands(self, shim, steps, shared, reports):
+        listed = f"shell:until grep -q '\"bytes\"' {reports}/*.json; do sleep 0.05; done"
+        steps(["plain:8192", listed, "crash"], shim.on(report_dir=reports), shared)
+        holders = reports.one()["out_of_memory"]["holders"]
+        assert [holder["bytes"] for holder in holders] == [1536 * MIB, 512 * MIB]
 
     def test_a_crash_of_nvmls_is_not_the_programs(self, shim, steps, shared):
         result = steps("plain:8192 exit:3", shim.on(), shared, variables(SIM_NVML_FAULT="crash"))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import null_cuda
 import workloads
-from harness import cuda
+from harness import amd, cuda, hip_programs
 from harness.shim import Shim
 from measure import PROGRAMS, Cost, Row, per_step, stepper
 
@@ -25,6 +25,12 @@ def watched_for_failure(arguments: list[str], shim: Shim, _: Path) -> Cost:
     return Cost(job.instructions(shim.on(log="off")), job.instructions(shim.on()))
 
 
+def watched_on_hip(shim: Shim, folder: Path) -> Cost:
+    program = stepper(PROGRAMS / "hip_pair.c", *hip_programs.hip_flags("6.3.3", ()))
+    job = workloads.Steps([program], amd.machine(folder, [amd.MI100]), ("hipMalloc*", "hipFree*"))
+    return Cost(job.instructions(shim.on(log="off")), job.instructions(shim.on()))
+
+
 def reported(shim: Shim, folder: Path) -> Cost:
     job = workloads.runtime_call("malloc_pair.c", *null_cuda.ASKED)
     return workloads.cost(job, shim.on(report_dir=folder))
@@ -35,5 +41,6 @@ ROWS = [
     Row("cuMemAllocAsync and free, memory limit", partial(limited, ["async"]), 300),
     Row("cuMemAlloc, out-of-memory's layer", partial(watched_for_failure, []), 20),
     Row("cuMemAllocAsync, out-of-memory's layer", partial(watched_for_failure, ["async"]), 20),
+    Row("hipMalloc, out-of-memory's layer", watched_on_hip, 20),
     Row("cudaMalloc and free, report", reported, 300),
 ]

@@ -13,7 +13,7 @@ pub(super) fn so_far() -> Report {
     let entry = |function: Function| CallEntry { function: function.name().to_owned() };
     let in_flight = slots::in_flight().filter_map(|call| Function::exported_as(call.name));
     Report {
-        out_of_memory: failures::OUT_OF_MEMORY.get(),
+        out_of_memory: failures::out_of_memory(),
         sticky_error: failures::STICKY_ERROR.get(),
         runtimes: runtimes(),
         calls: counts::all().map(|(function, n)| (function.name().to_owned(), n)).collect(),

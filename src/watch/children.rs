@@ -6,16 +6,19 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 use std::{fs, mem};
 
 use gpushim_host::contain;
+use gpushim_host::fork::Shared;
 use gpushim_host::loader::modules;
-use gpushim_host::signals::Blocked;
+use gpushim_host::signals::{self, Blocked};
 use gpushim_plan::ending::{Ending, Way};
 use gpushim_plan::report::{Report, STALE};
 use libc::pid_t;
 
 use super::libc_imports::{self, Hook};
+use super::requests::Requests;
 use super::{clock, report, report_file};
 
 static WAITPID: AtomicUsize = AtomicUsize::new(0);
@@ -46,9 +49,30 @@ unsafe extern "C-unwind" fn waitpid(pid: pid_t, status: *mut c_int, options: c_i
     };
     if let Some(status) = status.filter(|&status| libc::WIFSIGNALED(status)) {
         let _blocked = Blocked::interruptions();
-        contain(|| note_signal(child as u32, libc::WTERMSIG(status) as u8));
+        contain(|| hand_over(child as u32, libc::WTERMSIG(status) as u8));
     }
     child
+}
+
+/// A launcher must get on with stopping the job, even if the file server has stalled. The thread does
+/// not stay, as Python warns of a fork beside one.
+fn hand_over(child: u32, signal: u8) {
+    const TIME_TO_WRITE: Duration = Duration::from_secs(1);
+    static ENDED: Shared<Vec<(u32, u8)>> = Shared::new(Vec::new());
+    static REQUESTS: Requests = Requests::new();
+    fn note_all() {
+        REQUESTS.wait(TIME_TO_WRITE);
+        REQUESTS.serve(|| {
+            for (child, signal) in ENDED.with(mem::take) {
+                contain(|| note_signal(child, signal));
+            }
+        });
+    }
+
+    ENDED.with(|ended| ended.push((child, signal)));
+    if signals::spawn_without_signals(c"gpushim-child", note_all).is_ok() {
+        REQUESTS.make(TIME_TO_WRITE);
+    }
 }
 
 fn note_signal(child: u32, signal: u8) -> Option<()> {
@@ -57,7 +81,9 @@ fn note_signal(child: u32, signal: u8) -> Option<()> {
     // An earlier job's process, or another container's, may have had the same pid.
     let age = humantime::parse_rfc3339(&report.updated).ok()?.elapsed().unwrap_or_default();
     let is_alive = gpushim_machine::process_mark::is_alive(child, report.process.as_ref()?);
-    (age < STALE && is_alive == Some(false) && report.ending.is_none()).then_some(())?;
-    report.ending = Some(Ending { way: Way::Signal(signal), time: clock::now() });
+    let way = Way::Signal(signal);
+    let is_news = report.ending.as_ref().is_none_or(|ending| ending.way != way);
+    (age < STALE && is_alive == Some(false) && is_news).then_some(())?;
+    report.ending = Some(Ending { way, time: clock::now() });
     report_file::replace(&path, &report).ok()
 }

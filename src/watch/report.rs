@@ -6,7 +6,7 @@ use std::process;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpushim_machine::process_mark;
 use gpushim_plan::ending::{Ending, Way};
@@ -47,6 +47,8 @@ enum Life {
     Running,
     /// macOS does not tell the status.
     Ending(Option<Way>),
+    /// Its `abort` has been written. If it is there for the next refresh, a handler has jumped out.
+    Aborted(Instant),
 }
 
 /// It does all the writing. A signal handler that calls `exit` may have interrupted `malloc`, so
@@ -190,12 +192,17 @@ impl Writer {
         if *is_final {
             return;
         }
-        let (state, way) = match self.life.with(|life| *life) {
-            Life::Running => (ProcessState::Running, None),
-            // A handler may yet jump out of an `abort`, so the report goes on being refreshed.
-            Life::Ending(way @ Some(Way::ABORT)) => (ProcessState::Running, way),
+        let (state, way) = self.life.with(|life| match *life {
+            Life::Ending(way @ Some(Way::ABORT)) => {
+                *life = Life::Aborted(Instant::now());
+                (ProcessState::Running, way)
+            }
             Life::Ending(way) => (ProcessState::Exited, way),
-        };
+            Life::Aborted(at) if at.elapsed() < REFRESH => {
+                (ProcessState::Running, Some(Way::ABORT))
+            }
+            Life::Aborted(_) | Life::Running => (ProcessState::Running, None),
+        });
         *is_final = state == ProcessState::Exited;
         let report = Report {
             started: Some(self.started.clone()),

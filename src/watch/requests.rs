@@ -4,12 +4,12 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::thread;
 use std::time::Duration;
 
+use gpushim_host::signals::Blocked;
 use gpushim_host::system;
 
-const POLL_INTERVAL: Duration = Duration::from_micros(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Requests {
     made: AtomicU32,
@@ -31,12 +31,15 @@ impl Requests {
     pub fn make(&self, limit: Duration) -> bool {
         let request = self.made.fetch_add(1, Release) + 1;
         system::wake(&self.made);
+        // A signal would cut each wait short.
+        let _blocked = Blocked::interruptions();
         // Counted, because a preload such as libfaketime can stop the clock.
         for _ in 0..limit.as_micros() / POLL_INTERVAL.as_micros() {
-            if self.served.load(Acquire) >= request || self.has_stalled.load(Relaxed) {
+            let served = self.served.load(Acquire);
+            if served >= request || self.has_stalled.load(Relaxed) {
                 return true;
             }
-            thread::sleep(POLL_INTERVAL);
+            system::wait(&self.served, served, POLL_INTERVAL);
         }
         self.has_stalled.store(true, Relaxed);
         false
@@ -48,10 +51,13 @@ impl Requests {
         work();
         self.has_stalled.store(false, Relaxed);
         self.served.fetch_max(requests, Release);
+        system::wake(&self.served);
     }
 
-    /// Sleeps until there is one to serve, for `limit` at most.
-    pub fn wait(&self, limit: Duration) {
-        system::wait(&self.made, self.served.load(Relaxed), limit);
+    /// Sleeps until there is one to serve, for `limit` at most. Returns whether there is.
+    pub fn wait(&self, limit: Duration) -> bool {
+        let served = self.served.load(Relaxed);
+        system::wait(&self.made, served, limit);
+        self.made.load(Relaxed) != served
     }
 }

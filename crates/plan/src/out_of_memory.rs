@@ -17,6 +17,7 @@ pub struct OutOfMemory {
     pub function: String,
     pub time: String,
     pub recovered: bool,
+    pub worked_since: bool,
     pub cause: Cause,
     pub cause_limit: Option<u64>,
     pub device: Option<i32>,
@@ -82,6 +83,9 @@ impl OutOfMemory {
 
     fn request(&self) -> String {
         let mut text = match self.asked_bytes {
+            Some(bytes) if self.is_piece() => {
+                format!("{} asked for another piece of {}", self.function, size(bytes))
+            }
             Some(bytes) => format!("{} asked for {}", self.function, size(bytes)),
             None => format!("{} failed", self.function),
         };
@@ -92,6 +96,11 @@ impl OutOfMemory {
             room.map(|(free, all)| format!(", where {} of {} were free", size(free), size(all))),
         );
         text
+    }
+
+    /// Such a call is one of the many that make up a block, so its size tells little.
+    fn is_piece(&self) -> bool {
+        self.function.ends_with("MemCreate")
     }
 
     /// Under a limit, the figures are of the budget, in which others have no part.
@@ -163,7 +172,7 @@ impl OutOfMemory {
         let limit = self.cause_limit.unwrap_or_default();
         let others_made_the_difference = || {
             let room = self.free_bytes?.saturating_add(self.held_by_others()?);
-            (!self.has_hidden_pids() && self.asked_bytes? <= room).then_some(())
+            (!self.has_hidden_pids() && !self.is_piece() && self.asked_bytes? <= room).then_some(())
         };
         match self.cause {
             Cause::Limit => format!(
@@ -180,6 +189,11 @@ impl OutOfMemory {
             Cause::Descriptors => format!(
                 "the cause is not memory: all {limit} file descriptors were in use, and a piece of \
                  GPU memory can take one. Raise `ulimit -n`"
+            ),
+            Cause::AddressSpace if self.asked_bytes.is_none() => format!(
+                "unless the GPU is full, raise `ulimit -v`: it allows {} of address space, and \
+                 starting a GPU reserves a great deal",
+                size(limit)
             ),
             Cause::AddressSpace => format!(
                 "the cause is not the GPU's memory: the process may have only {} of address space, \
@@ -239,5 +253,8 @@ mod tests {
             ]
         );
         assert!(failure(8 * GIB, &Reached::default()).lines()[3].contains("the GPU was full"));
+        let piece = failure(3 * GIB, &Reached::default());
+        let piece = OutOfMemory { function: "hipMemCreate".into(), ..piece };
+        assert!(piece.lines()[3].contains("the GPU was full"));
     }
 }

@@ -31,23 +31,6 @@ macro_rules! call_with_words {
     ($index:literal) => { usize };
 }
 
-/// The form of a generic handler that may call [`Call::forward_words`] for a function of `$words`
-/// words. That number is its last parameter. Only launches have forms among the wide functions.
-#[macro_export]
-macro_rules! for_words {
-    ($words:expr, $handler:ident $(<$($before:tt),+>)?) => {
-        match $words {
-            0..=1 => Some($handler::<$($($before,)+)? 1> as $crate::Handler),
-            2..=3 => Some($handler::<$($($before,)+)? 3> as $crate::Handler),
-            4..=5 => Some($handler::<$($($before,)+)? 5> as $crate::Handler),
-            6 => Some($handler::<$($($before,)+)? 6> as $crate::Handler),
-            8 => Some($handler::<$($($before,)+)? 8> as $crate::Handler),
-            11 => Some($handler::<$($($before,)+)? 11> as $crate::Handler),
-            _ => None,
-        }
-    };
-}
-
 impl Call {
     pub fn route(&self) -> &'static Route {
         // SAFETY: only a jump through a route leads to a handler, and it carries that route.

@@ -30,6 +30,23 @@ pub type Handler = extern "C-unwind" fn(&Call, Next) -> usize;
 pub type ShortHandler =
     extern "C-unwind" fn(usize, usize, usize, usize, usize, &'static Route) -> usize;
 
+/// The form of a generic handler that may call [`Call::forward_words`] for a function of `$words`
+/// words. That number is its last parameter. Only launches have forms among the wide functions.
+#[macro_export]
+macro_rules! for_words {
+    ($words:expr, $handler:ident $(<$($before:tt),+>)?) => {
+        match $words {
+            0..=1 => Some($handler::<$($($before,)+)? 1> as $crate::Handler),
+            2..=3 => Some($handler::<$($($before,)+)? 3> as $crate::Handler),
+            4..=5 => Some($handler::<$($($before,)+)? 5> as $crate::Handler),
+            6 => Some($handler::<$($($before,)+)? 6> as $crate::Handler),
+            8 => Some($handler::<$($($before,)+)? 8> as $crate::Handler),
+            11 => Some($handler::<$($($before,)+)? 11> as $crate::Handler),
+            _ => None,
+        }
+    };
+}
+
 #[derive(Clone, Copy)]
 pub struct Layer {
     pub stage: Stage,

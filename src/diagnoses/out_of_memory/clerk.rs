@@ -10,29 +10,35 @@ use std::time::{Duration, Instant};
 
 use gpushim_abi::Function;
 use gpushim_host::fork::{self, Shared};
-use gpushim_host::log::warn;
+use gpushim_host::log::{self, Level, warn};
 use gpushim_host::signals::Blocked;
 use gpushim_host::threads::Background;
-use gpushim_host::{SavedErrno, contain, system};
-use gpushim_plan::out_of_memory::{Cause, Holder, OutOfMemory};
+use gpushim_host::{SavedErrno, contain, environment, system};
+use gpushim_machine::process_mark;
+use gpushim_plan::out_of_memory::Cause;
 
 use super::measure::{self, NVML_TIME};
 use super::request::Request;
-use crate::watch::failures::{OUT_OF_MEMORY, Own};
+use crate::watch::failures::{self, OUT_OF_MEMORY};
 use crate::watch::requests::Requests;
 use crate::watch::{leaving, report};
 
-/// How long the program may be held up, and only once.
-const PATIENCE: Duration = NVML_TIME.saturating_add(Duration::from_secs(2));
+/// How long a failed allocation may be held up, and only once.
+const TIME_TO_MEASURE: Duration = Duration::from_secs(1);
+const TIME_TO_EXPLAIN: Duration = NVML_TIME.saturating_add(Duration::from_secs(2));
+/// With a report on, the other processes are listed once a failure has stood this long, so a routine
+/// retry never pays for that.
+const TIME_TO_RECOVER: Duration = Duration::from_millis(250);
+const BETWEEN_LISTINGS: Duration = Duration::from_secs(30);
 /// How soon our thread ends after the program's last.
 const NAP: Duration = Duration::from_secs(2);
-/// With a report on, a program that fails again and again has the other processes listed this seldom.
-const HOLDERS_KEPT: Duration = Duration::from_secs(30);
 
 /// The pid of the process whose latest allocation failed, or zero.
 static FAILED_IN: AtomicU32 = AtomicU32::new(0);
 static UNMEASURED: Shared<Option<Request>> = Shared::new(None);
 static HAS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
+/// The lines, ready to write, for when we have no thread.
+static LAST_WORDS: Shared<String> = Shared::new(String::new());
 
 static THREAD: Background = Background::new(c"gpushim-memory", keep_serving);
 static REQUESTS: Requests = Requests::new();
@@ -50,7 +56,11 @@ pub fn note_failure(request: impl FnOnce() -> Option<Request>) {
     contain(|| {
         register_handlers();
         UNMEASURED.with(|latest| *latest = Some(request));
-        hand_over();
+        match fork::postponed(|| THREAD.start()) {
+            Ok(()) => _ = REQUESTS.make(TIME_TO_MEASURE),
+            // With no address space left, there may be no room for a thread.
+            Err(_) => measure_latest(false),
+        }
         report::flush();
     });
 }
@@ -67,12 +77,14 @@ pub fn note_success(start: Option<Function>) {
     });
 }
 
-/// Until it knows that it has work to do, it takes no lock.
+/// It needs no heap, and takes no lock until it knows that it has work to do.
 fn give_up() {
-    let pid = process::id();
-    if FAILED_IN.load(SeqCst) == pid && FAILED_IN.compare_exchange(pid, 0, SeqCst, SeqCst).is_ok() {
-        HAS_GIVEN_UP.store(true, SeqCst);
-        contain(hand_over);
+    if FAILED_IN.load(SeqCst) == process::id() && !HAS_GIVEN_UP.swap(true, SeqCst) {
+        FAILED_IN.store(0, SeqCst);
+        contain(|| match THREAD.is_running() {
+            true => _ = REQUESTS.make(TIME_TO_EXPLAIN),
+            false => LAST_WORDS.with(|lines| log::write_to_stderr(lines)),
+        });
     }
 }
 
@@ -95,54 +107,58 @@ fn register_handlers() {
     }
 }
 
-/// With no address space left, there may be no room for a thread.
-fn hand_over() {
-    match fork::postponed(|| THREAD.start()) {
-        Ok(()) => _ = REQUESTS.make(PATIENCE),
-        Err(_) => serve(false),
-    }
-}
-
 fn keep_serving() {
-    while THREAD.should_continue() {
-        REQUESTS.serve(|| _ = contain(|| serve(true)));
-        REQUESTS.wait(NAP);
+    // The thread that failed may end long before the program gives up.
+    let may_be_asked =
+        || has_pending_failure() && process_mark::has_first_thread() || HAS_GIVEN_UP.load(SeqCst);
+    let mut listed: Option<Instant> = None;
+    while THREAD.should_continue_or(may_be_asked) {
+        REQUESTS.serve(|| {
+            contain(|| measure_latest(true));
+            contain(explain_if_given_up);
+        });
+        let wants_listing = report::folder().is_some()
+            && has_pending_failure()
+            && listed.is_none_or(|at| at.elapsed() > BETWEEN_LISTINGS);
+        let was_asked = REQUESTS.wait(if wants_listing { TIME_TO_RECOVER } else { NAP });
+        if wants_listing && !was_asked && has_pending_failure() {
+            listed = Some(Instant::now());
+            contain(|| list_other_processes().inspect(|()| report::flush()));
+        }
     }
     THREAD.end();
 }
 
-fn serve(is_our_thread: bool) {
-    if let Some(request) = UNMEASURED.with(Option::take) {
-        let mut failure = measure::failure(request, is_our_thread);
-        if report::folder().is_some() {
-            failure.holders = other_processes(&failure);
-        }
-        OUT_OF_MEMORY.set(failure);
-        // Another thread's allocation may have succeeded meanwhile.
-        let has_recovered = || !has_pending_failure() && !HAS_GIVEN_UP.load(SeqCst);
-        OUT_OF_MEMORY.change(|failure| failure.recovered = has_recovered());
-        leaving::watch();
-    }
-    if HAS_GIVEN_UP.swap(false, SeqCst)
-        && let Some(mut failure) = OUT_OF_MEMORY.get()
-    {
-        failure.holders = failure.holders.take().or_else(|| other_processes(&failure));
-        failure.lines().iter().for_each(|line| warn!("{line}"));
+fn measure_latest(is_our_thread: bool) {
+    let Some(request) = UNMEASURED.with(Option::take) else { return };
+    let failure = measure::failure(request, is_our_thread);
+    let needs_words = !is_our_thread && log::shows(Level::Warn);
+    let lines = if needs_words { failure.lines() } else { Vec::new() };
+    let words = lines.iter().map(|line| environment::identity().line(format_args!("{line}")));
+    let words = words.collect();
+    LAST_WORDS.with(|kept| *kept = words);
+    failures::note_out_of_memory(failure);
+    // Another thread's allocation may have succeeded meanwhile.
+    let has_recovered = || !has_pending_failure() && !HAS_GIVEN_UP.load(SeqCst);
+    OUT_OF_MEMORY.change(|failure| failure.recovered = has_recovered());
+    leaving::watch();
+}
+
+fn explain_if_given_up() {
+    if HAS_GIVEN_UP.swap(false, SeqCst) {
+        list_other_processes();
+        OUT_OF_MEMORY
+            .get()
+            .iter()
+            .flat_map(|failure| failure.lines())
+            .for_each(|line| warn!("{line}"));
     }
 }
 
-fn other_processes(failure: &OutOfMemory) -> Option<Vec<Holder>> {
-    type Listing = (Instant, Option<String>, Option<Vec<Holder>>);
-    static LATEST: Own<Listing> = Own::new();
-
-    if failure.cause == Cause::Limit {
-        return None;
-    }
-    let is_fresh = |(at, gpu, _): &Listing| at.elapsed() < HOLDERS_KEPT && *gpu == failure.pci;
-    let (.., holders) = LATEST.get().filter(is_fresh).unwrap_or_else(|| {
-        let listing = (Instant::now(), failure.pci.clone(), measure::other_processes(failure));
-        LATEST.set(listing.clone());
-        listing
-    });
-    holders
+/// `None` if there was no need. Only our thread replaces the failure, so it is still the same.
+fn list_other_processes() -> Option<()> {
+    let failure = OUT_OF_MEMORY.get()?;
+    (failure.holders.is_none() && failure.cause != Cause::Limit).then_some(())?;
+    let holders = measure::other_processes(&failure);
+    OUT_OF_MEMORY.change(|failure| failure.holders = holders)
 }

@@ -46,7 +46,7 @@ extern "C-unwind" fn alone<A: Asks>(
     #[cold]
     #[inline(never)]
     fn late<A: Asks>(result: usize, route: &'static Route, wish: A::Wish) -> usize {
-        note(result, || A::request(wish, route, Stream::NULL))
+        note::<A>(result, wish, route, Stream::NULL)
     }
     let words = [a, b, c, d, e];
     let wish = A::read(|index| words[index]).wish();
@@ -60,7 +60,7 @@ extern "C-unwind" fn among_layers<A: Asks>(call: &Call, next: Next) -> usize {
     #[inline(never)]
     fn late<A: Asks>(result: usize, call: &Call) -> usize {
         let stream = call.stream().unwrap_or(Stream::NULL);
-        note(result, || A::request(call.arguments::<A>().wish(), call.route(), stream))
+        note::<A>(result, call.arguments::<A>().wish(), call.route(), stream)
     }
     let result = next.call(call);
     if is_news(result) { late::<A>(result, call) } else { result }
@@ -85,10 +85,10 @@ extern "C-unwind" fn start(call: &Call, next: Next) -> usize {
     result
 }
 
-fn note(result: usize, request: impl FnOnce() -> Option<Request>) -> usize {
+fn note<A: Asks>(result: usize, wish: A::Wish, route: &'static Route, stream: Stream) -> usize {
     match Call::status(result) {
-        OUT_OF_MEMORY => clerk::note_failure(request),
-        SUCCESS => clerk::note_success(None),
+        OUT_OF_MEMORY => clerk::note_failure(|| A::request(wish, route, stream)),
+        SUCCESS if A::bytes(wish) > 0 => clerk::note_success(None),
         _ => {}
     }
     // Or the compiler would keep a copy of the result on the usual way too.

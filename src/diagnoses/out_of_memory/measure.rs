@@ -20,6 +20,9 @@ use crate::watch::clock;
 /// How long NVML may take to list the processes. The GPU is awake, so it has no reason to be slow.
 pub const NVML_TIME: Duration = Duration::from_secs(4);
 
+/// A start reserves addresses for the host's and the GPUs' memory. This is a guess at how many.
+const ADDRESSES_TO_START: u64 = 256 << 30;
+
 /// Asking for the default pool would make it, and that takes a great deal of address space.
 pub static USES_POOLS: AtomicBool = AtomicBool::new(false);
 
@@ -50,9 +53,10 @@ pub fn failure(request: Request, may_ask_hip: bool) -> OutOfMemory {
         (failure.total_bytes, failure.own_bytes) = (Some(limit), Some(spent));
         failure.free_bytes = Some(limit.saturating_sub(spent));
     }
-    // A pool of CUDA's reserves addresses for about twice the GPU. How much a start does is not known.
+    // A pool of CUDA's reserves addresses for about twice the GPU.
     let addresses = match (runtime.api(), route.function.role()) {
         (Api::CudaDriver, Role::AllocateAsync) => failure.total_bytes.map(|all| 2 * all),
+        (_, Role::Initialise) => Some(ADDRESSES_TO_START),
         _ => failure.asked_bytes,
     };
     let descriptors = descriptors_if_reached();
@@ -130,13 +134,12 @@ fn descriptors_if_reached() -> Option<u64> {
     (error.raw_os_error() == Some(libc::EMFILE)).then(|| limit_of(libc::RLIMIT_NOFILE))?
 }
 
-/// Any limit is reached by a need that is not known.
 fn address_space_if_reached(needed: Option<u64>) -> Option<u64> {
     let limit = limit_of(libc::RLIMIT_AS)?;
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")?.strip_suffix("kB"))?;
     let taken = size.trim().parse::<u64>().ok()? << 10;
-    needed.is_none_or(|needed| taken.saturating_add(needed) > limit).then_some(limit)
+    needed.is_some_and(|needed| taken.saturating_add(needed) > limit).then_some(limit)
 }
 
 fn limit_of(resource: libc::__rlimit_resource_t) -> Option<u64> {

@@ -47,8 +47,11 @@ pub trait Asks: Arguments {
     /// As little as can be kept across the call, and still tell the request.
     type Wish: Copy;
     fn wish(self) -> Self::Wish;
+    fn bytes(wish: Self::Wish) -> usize;
     /// `None` if it was not for a GPU's memory after all.
-    fn request(wish: Self::Wish, route: &'static Route, stream: Stream) -> Option<Request>;
+    fn request(wish: Self::Wish, route: &'static Route, stream: Stream) -> Option<Request> {
+        Some(Request::on_stream(route, Self::bytes(wish), stream))
+    }
 }
 
 impl Asks for Allocation {
@@ -59,8 +62,8 @@ impl Asks for Allocation {
         self.size
     }
 
-    fn request(size: usize, route: &'static Route, stream: Stream) -> Option<Request> {
-        Some(Request::on_stream(route, size, stream))
+    fn bytes(size: usize) -> usize {
+        size
     }
 }
 
@@ -72,12 +75,8 @@ impl Asks for PitchedAllocation {
         (self.width, self.height)
     }
 
-    fn request(
-        (width, height): Self::Wish,
-        route: &'static Route,
-        stream: Stream,
-    ) -> Option<Request> {
-        Some(Request::on_stream(route, width.saturating_mul(height), stream))
+    fn bytes((width, height): Self::Wish) -> usize {
+        width.saturating_mul(height)
     }
 }
 
@@ -87,6 +86,10 @@ impl Asks for CreatePiece {
     #[inline(always)]
     fn wish(self) -> Self::Wish {
         (self.size, self.properties)
+    }
+
+    fn bytes((size, _): Self::Wish) -> usize {
+        size
     }
 
     fn request(

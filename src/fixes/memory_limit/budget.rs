@@ -10,8 +10,7 @@ use gpushim_plan::settings::MemoryLimit;
 pub struct Budget {
     /// Zero until the GPU's size is known.
     limit: AtomicUsize,
-    /// Whether that is less than the GPU has.
-    is_narrow: AtomicBool,
+    gpu_size: AtomicUsize,
     spent: AtomicUsize,
     has_refused: AtomicBool,
     /// The size of the latest refusal, until it has been explained.
@@ -22,7 +21,7 @@ impl Budget {
     pub const fn new() -> Self {
         Self {
             limit: AtomicUsize::new(0),
-            is_narrow: AtomicBool::new(false),
+            gpu_size: AtomicUsize::new(0),
             spent: AtomicUsize::new(0),
             has_refused: AtomicBool::new(false),
             refused: AtomicUsize::new(0),
@@ -37,7 +36,7 @@ impl Budget {
     /// For the GPU that the program knows by `number`, and which has `total` bytes.
     pub fn open(&self, number: usize, total: usize) {
         let limit = settings().memory_limit.of(number, total as u64);
-        self.is_narrow.store(limit.is_some_and(|bytes| bytes < total as u64), Relaxed);
+        self.gpu_size.store(total, Relaxed);
         self.limit.store(limit.map_or(usize::MAX, |bytes| bytes.max(1) as usize), Relaxed);
     }
 
@@ -79,8 +78,8 @@ impl Budget {
     /// runtime may have asked for more than the program did.
     pub fn if_reached(&self, bytes: usize) -> Option<(usize, usize)> {
         let (limit, bytes) = (self.limit.load(Relaxed), bytes.max(self.refused.swap(0, Relaxed)));
-        (self.is_narrow.load(Relaxed) && !self.would_hold(bytes, 0))
-            .then(|| (limit, self.spent.load(Relaxed)))
+        let could_be_raised = limit.max(bytes) < self.gpu_size.load(Relaxed);
+        (could_be_raised && !self.would_hold(bytes, 0)).then(|| (limit, self.spent.load(Relaxed)))
     }
 
     /// Frameworks run out as a matter of course, and recover, so this is no warning.

@@ -6,11 +6,16 @@
 //   shell:COMMAND                                   runs a command, which must succeed
 //   child                                           forks a child that fails at once
 //   exit:STATUS  _exit:STATUS  abort  assert  crash ends in that way
+//   aside:MIB                                       allocates on a thread, and outlives it by 3 s
+//   in-malloc                                       leaves by _exit(5), as a handler inside malloc may
+//   survive                                         jumps out of an abort, and then waits
 //   plugin:PATH                                     loads a library, and calls its `give_up`
 #undef NDEBUG
 #include <assert.h>
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,9 +53,33 @@ static void leave_addresses(size_t bytes) {
     EXPECT(setrlimit(RLIMIT_AS, &(struct rlimit){limit, limit}) == 0);
 }
 
+static void *allocate(void *size) { return tell(GPU(Malloc)(&(void *){0}, (size_t)size)), NULL; }
+
+// An allocator that waits for ever if the thread that it has interrupted comes back to it.
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t);
+static __thread volatile int is_in_malloc;
+
+static void take_heap(void) {
+    while (is_in_malloc) pause();
+}
+
+void *malloc(size_t size) { return take_heap(), __libc_malloc(size); }
+void *calloc(size_t count, size_t size) { return take_heap(), __libc_calloc(count, size); }
+
+static sigjmp_buf back;
+static void jump_back(int) { siglongjmp(back, 1); }
+
+static void survive(void) {
+    signal(SIGABRT, jump_back);
+    if (!sigsetjmp(back, 1)) abort();
+    tell(-1);
+    pause();
+}
+
 static void take(const char *step, const char *rest) {
     size_t number = rest ? atol(rest) : 0, size = number * MIB, pitch;
     void *block;
+    pthread_t thread;
 #define IS(name) (strcmp(step, name) == 0)
     if IS("plain") tell(GPU(Malloc)(&block, size));
     else if IS("pooled") tell(GPU(MallocAsync)(&block, size, NULL));
@@ -65,8 +94,14 @@ static void take(const char *step, const char *rest) {
     else if IS("assert") assert(!"holds");
     else if IS("crash") raise(SIGSEGV);
     else if IS("plugin") ((void (*)(void))dlsym(dlopen(rest, RTLD_LAZY), "give_up"))();
+    else if IS("survive") survive();
+    else if IS("in-malloc") is_in_malloc = 1, _exit(5);
     else if IS("child") fork() ? (void)wait(NULL) : exit(1);
-    else if IS("no-descriptors") {
+    else if IS("aside") {
+        pthread_create(&thread, NULL, allocate, (void *)size);
+        pthread_join(thread, NULL);
+        sleep(3);
+    } else if IS("no-descriptors") {
         EXPECT(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0);
         while (open("/dev/null", O_RDONLY) >= 0) continue;
     } else errx(9, "unknown step %s", step);

@@ -1,6 +1,6 @@
 //! What became of one process, from its report.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use gpushim_machine::process_mark;
 use gpushim_plan::ending::Way;
@@ -8,6 +8,8 @@ use gpushim_plan::hang::Hang;
 use gpushim_plan::out_of_memory::OutOfMemory;
 use gpushim_plan::report::{ProcessState, Report, STALE};
 use serde::Serialize;
+
+const CLOCK_ERROR: Duration = Duration::from_hours(15);
 
 pub struct Process {
     pub report: Report,
@@ -42,11 +44,12 @@ impl Process {
     /// `modified` is the file's time.
     pub fn new(report: Report, modified: Option<SystemTime>) -> Self {
         let updated = time(&report.updated);
-        let has_hang = report.hangs.iter().any(|hang| !hang.returned);
+        // A loop of polls may be a healthy wait, and its process is not ended for it.
+        let is_blocked = report.hangs.iter().any(|hang| !hang.returned && !hang.polling);
         let fate = match (report.ending.as_ref().map(|ending| ending.way), report.state) {
             // A thread may have been left waiting by a program that did all its work.
             (Some(Way::SUCCESS), _) => Fate::Finished,
-            (_, state) if has_hang || state == ProcessState::Hung => Fate::Hung,
+            _ if is_blocked => Fate::Hung,
             (Some(way), _) if way.was_asked_to_stop() => Fate::Stopped,
             (Some(_), _) => Fate::Failed,
             (None, ProcessState::Exited) => Fate::Exited,
@@ -72,14 +75,31 @@ impl Process {
     /// A failure that it did not get over.
     pub fn out_of_memory(&self) -> Option<&OutOfMemory> {
         let failure = self.report.out_of_memory.as_ref();
-        failure.filter(|failure| !failure.recovered && self.fate != Fate::Finished)
+        failure.filter(|failure| match self.fate {
+            _ if failure.recovered => false,
+            Fate::Failed | Fate::Died => true,
+            Fate::Finished => false,
+            _ => !failure.worked_since,
+        })
+    }
+
+    /// Whether it was waiting for its GPU when it was last heard of.
+    pub fn was_waiting(&self) -> bool {
+        let is_poll = |function: &str| function.contains("Query");
+        let is_in_call = self.report.in_flight.iter().any(|call| !is_poll(&call.function));
+        self.hang().is_some() || is_in_call
     }
 }
 
 /// The writer's clock gave one time and the file system's the other. Either may differ from ours,
-/// so one that is recent is enough.
+/// so one that is recent is enough. But no clock is wrong by more than a time zone, so a file that is
+/// that much newer than its contents is a copy.
 fn is_alive(report: &Report, updated: Option<SystemTime>, modified: Option<SystemTime>) -> bool {
     let is_recent = |time: SystemTime| !time.elapsed().is_ok_and(|age| age > STALE);
+    let is_original = |modified: &SystemTime| {
+        !updated.is_some_and(|at| modified.duration_since(at).is_ok_and(|by| by > CLOCK_ERROR))
+    };
+    let modified = modified.filter(is_original);
     let known = report.process.as_ref().and_then(|mark| process_mark::is_alive(report.pid, mark));
     known.unwrap_or_else(|| [updated, modified].into_iter().flatten().any(is_recent))
 }

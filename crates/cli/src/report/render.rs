@@ -81,6 +81,7 @@ fn what_happened(plot: &Plot, others_wait: bool) -> String {
         (Fate::Exited, None) => "exited".to_owned(),
         (Fate::Running, None) => match situation.activity {
             Activity::InCall => format!("running, in {functions}"),
+            Activity::Hung => format!("running, and polling {functions} with no GPU work"),
             _ if others_wait => {
                 format!("running, in no GPU call while others wait; last call: {last}")
             }

@@ -37,7 +37,7 @@ impl<'a> Situation<'a> {
         let names = |returned| hangs(returned).map(|hang| hang.site.function.as_str()).collect();
         let activity = match process.fate {
             _ if process.hang().is_some() => Activity::Hung,
-            Fate::Hung => Activity::Hung,
+            _ if report.state == ProcessState::Hung => Activity::Hung,
             _ if report.state == ProcessState::Exited => Activity::Exited,
             Fate::Running if report.in_flight.is_empty() => Activity::Idle,
             Fate::Running => Activity::InCall,
