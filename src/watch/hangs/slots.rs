@@ -28,6 +28,7 @@ pub(super) struct Slot {
     /// How many calls have begun, plus how many have ended: odd during a call.
     pub steps: AtomicUsize,
     /// How many of those steps were no GPU work.
+    #[cfg(target_os = "linux")]
     pub idle_steps: AtomicUsize,
     names: [AtomicPtr<c_char>; NAMES],
     pub frame: AtomicUsize,
@@ -47,6 +48,7 @@ impl Slot {
             steps: AtomicUsize::new(steps),
             names: [const { AtomicPtr::new(ptr::null_mut()) }; _],
             frame: AtomicUsize::new(0),
+            #[cfg(target_os = "linux")]
             idle_steps: AtomicUsize::new(0),
             flags: AtomicU8::new(0),
             taken: AtomicBool::new(true),
@@ -183,6 +185,7 @@ pub fn in_flight() -> impl Iterator<Item = ObservedCall> {
 
 /// A number that rises to new heights only when some thread does GPU work. It dips during any other
 /// call, whose idle steps are counted before it takes them.
+#[cfg(target_os = "linux")]
 pub(super) fn progress() -> i64 {
     slots().map(|slot| slot.steps.load(Acquire) as i64 - slot.idle_steps.load(Acquire) as i64).sum()
 }
