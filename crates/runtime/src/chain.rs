@@ -51,7 +51,9 @@ fn handlers_of(mut layers: Vec<Layer>, words: usize) -> Handlers {
     // Two fixes may have asked for the same layer.
     layers.dedup_by_key(|layer| (layer.stage, layer.handler as usize));
     assert!(layers.len() <= MAX_LAYERS);
-    let short_handler = if let [only] = layers[..] { only.when_alone } else { None };
+    let at_work: Vec<_> = layers.iter().filter(|layer| !layer.is_dormant).collect();
+    let short_handler = if let [only] = at_work[..] { only.when_alone } else { None };
+    let is_asleep = at_work.is_empty() || short_handler.is_some();
     assert!(short_handler.is_none() || words <= 5);
     if let Some(last) = layers.last_mut() {
         last.handler = last.when_last.unwrap_or(last.handler);
@@ -62,6 +64,6 @@ fn handlers_of(mut layers: Vec<Layer>, words: usize) -> Handlers {
         chain: std::array::from_fn(handler),
         short_handler: short_handler.and_then(|handler| NonZeroUsize::new(handler as usize)),
         layer_count: layers.len(),
-        is_asleep: layers.iter().all(|layer| layer.is_dormant),
+        is_asleep,
     }
 }

@@ -53,7 +53,7 @@ pub struct Layer {
     pub handler: Handler,
     /// It may be left out until its route is [woken](super::Runtime::wake), and then costs nothing.
     pub is_dormant: bool,
-    /// Serves instead where this is the only layer. Only for functions of five words at most.
+    /// Serves instead where every other layer is dormant. Only for functions of five words at most.
     pub when_alone: Option<ShortHandler>,
     /// Serves instead where no layer is behind it, and calls the vendor itself.
     pub when_last: Option<Handler>,

@@ -25,15 +25,15 @@ pub(super) const MAX_LAYERS: usize = 10;
 pub(super) struct Handlers {
     /// In the order that they are called. The last one calls the vendor.
     pub chain: [usize; MAX_LAYERS + 1],
-    /// Serves in place of the whole chain.
+    /// Serves in place of the target while the route is asleep.
     pub short_handler: Option<NonZeroUsize>,
     pub layer_count: usize,
-    /// Whether every layer is dormant.
+    /// Whether every layer is dormant, but for the one that has the short handler.
     pub is_asleep: bool,
 }
 
 /// The bits of a route's state. The first that is set says where a call goes, and with none it goes
-/// to the target.
+/// to the short handler or the target.
 const ARMED: u8 = 1;
 const FRONTED: u8 = 2;
 const AWAKE: u8 = 4;
@@ -124,7 +124,9 @@ impl<R: Deref<Target = Library>> RouteOf<R> {
         {
             self.jump.store(self.destination_in(state), SeqCst);
             match self.own_thunk() {
-                Some(thunk) if state == 0 => thunk.go_straight_to(self.target),
+                Some(thunk) if state == 0 && self.short_handler.is_none() => {
+                    thunk.go_straight_to(self.target)
+                }
                 Some(thunk) => thunk.go_through_route(),
                 None => {}
             }
@@ -135,9 +137,9 @@ impl<R: Deref<Target = Library>> RouteOf<R> {
         match self.tripwire {
             Some(tripwire) if state & ARMED != 0 => tripwire,
             _ if state & FRONTED != 0 => arch::intercept::<FRONT_OFFSET> as *const () as usize,
-            _ if state & AWAKE == 0 => self.target,
+            _ if state & AWAKE != 0 => arch::intercept::<CHAIN_OFFSET> as *const () as usize,
             _ if self.short_handler.is_some() => arch::pass_route as *const () as usize,
-            _ => arch::intercept::<CHAIN_OFFSET> as *const () as usize,
+            _ => self.target,
         }
     }
 
