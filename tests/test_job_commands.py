@@ -56,11 +56,12 @@ def test_what_sets_a_process_apart(shim, tmp_path, changes, words):
 def test_a_damaged_file_is_named_and_skipped(shim, tmp_path):
     write(tmp_path, 0, world_size=2**32 - 1)
     write(tmp_path, 1, schema=2)
+    write(tmp_path, 2, updated="2026-03-02T09:00:00+05:30")
     (tmp_path / "cut.json").write_text(json.dumps(EXAMPLE)[:100])
     os.mkfifo(tmp_path / "pipe.json")
     summary = json.loads(run([shim.command, "report", tmp_path, "--json"]).ok().stdout)
     assert (summary["processes"], summary["missing_ranks"]) == (1, [[1, 2**32 - 2]])
-    skipped = [str(tmp_path / name) for name in ("1.json", "cut.json", "pipe.json")]
+    skipped = [str(tmp_path / name) for name in ("1.json", "2.json", "cut.json", "pipe.json")]
     assert [entry["file"] for entry in summary["skipped"]] == skipped
 
 

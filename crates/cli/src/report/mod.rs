@@ -75,6 +75,9 @@ fn read(file: &Path) -> Result<Process, Box<dyn Error>> {
     let report: Report = serde_json::from_str(&fs::read_to_string(file)?)?;
     match report.schema {
         SCHEMA if report.host.len() > MAX_HOST => Err("its host's name is too long".into()),
+        SCHEMA if process::time(&report.updated).is_none() => {
+            Err("its `updated` is no RFC 3339 time in UTC".into())
+        }
         SCHEMA => Ok(Process::new(report, metadata.modified().ok())),
         other => Err(format!("it has schema {other}, and this gpushim reads {SCHEMA}").into()),
     }
